@@ -1,0 +1,81 @@
+"""The rows that an on-policy loss sees, how they are split, and the gradient of their mean."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.types import Key, Metrics, Tree
+
+# Rows of images whose activations fit in a CPU's cache.
+MICRO_BATCH_ROWS = 48
+
+
+class Batch(NamedTuple):
+    """Every field is [T, B, ...], apart from the first memory, which is [1, B, ...]."""
+
+    obs: Tree
+    first: jax.Array
+    action: jax.Array  # As the policy sampled it, before clipping and scaling to the bounds.
+    reward: jax.Array
+    log_prob: jax.Array
+    value: jax.Array
+    advantage: jax.Array
+    target: jax.Array
+    valid: jax.Array
+    memory: Tree
+
+
+def as_columns(batch: Batch) -> Batch:
+    """Makes every row a column of its own, unless a memory ties it to the rows before."""
+    if jax.tree.leaves(batch.memory):
+        return batch
+    return jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), batch)
+
+
+def take(batch: Batch, columns: jax.Array) -> Batch:
+    return jax.tree.map(lambda x: x.at[:, columns].get(mode="promise_in_bounds"), batch)
+
+
+def shuffled_columns(batch: Batch, key: Key, epochs: int, minibatches: int) -> jax.Array:
+    """A row of column indices for each gradient step."""
+    count = batch.valid.shape[1]
+    orders = jax.vmap(lambda k: jax.random.permutation(k, count))(jax.random.split(key, epochs))
+    return orders.reshape(epochs * minibatches, -1)
+
+
+def mean_gradient(
+    row_terms: Callable[[Tree, Batch], Metrics], params: Tree, batch: Batch
+) -> tuple[Tree, Metrics]:
+    """The mean of each [T, B] term over the valid rows, and the gradient of the mean "loss"."""
+    count = jnp.maximum(batch.valid.sum(), 1)
+
+    def share(params: Tree, part: Batch) -> tuple[jax.Array, Metrics]:
+        terms = row_terms(params, part)
+        means = {name: jnp.where(part.valid, x, 0).sum() / count for name, x in terms.items()}
+        return means["loss"], means
+
+    gradient = jax.grad(share, has_aux=True)
+    parts = _count_micro_batches(batch)
+    if parts == 1:
+        return gradient(params, batch)
+
+    def accumulate(total: Tree, part: Batch) -> tuple[Tree, Metrics]:
+        grads, means = gradient(params, part)
+        return jax.tree.map(jnp.add, total, grads), means
+
+    split = jax.tree.map(lambda x: x.reshape(len(x), parts, -1, *x.shape[2:]).swapaxes(0, 1), batch)
+    grads, means = jax.lax.scan(accumulate, jax.tree.map(jnp.zeros_like, params), split)
+    return grads, jax.tree.map(jnp.sum, means)
+
+
+def _count_micro_batches(batch: Batch) -> int:
+    images = any(leaf.ndim == 5 for leaf in jax.tree.leaves(batch.obs))
+    if not images or jax.default_backend() != "cpu":
+        return 1
+    columns = batch.valid.shape[1]
+    even_splits = (parts for parts in range(1, columns + 1) if columns % parts == 0)
+    ideal = batch.valid.size / MICRO_BATCH_ROWS
+    return min(even_splits, key=lambda parts: abs(math.log(parts / ideal)))

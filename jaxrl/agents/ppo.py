@@ -1,0 +1,71 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.batch import Batch, as_columns, shuffled_columns, take
+from jaxrl.agents.on_policy import Learner, OnPolicySettings, State
+from jaxrl.errors import InputError
+from jaxrl.moments import standardize
+from jaxrl.networks import Outputs
+from jaxrl.settings import Config, Fraction, Positive, Size
+from jaxrl.types import Agent, Env, Key, Metrics, Rollout
+
+
+class Settings(OnPolicySettings):
+    epochs: Size = 4
+    num_minibatches: Size = 4
+    gae_lambda: Fraction = 0.95
+    clip: Positive = 0.2
+    clip_value: bool = False
+
+
+def make(config: Config, env: Env, *additions: Any) -> Agent:
+    settings = cast(Settings, config.agent)
+    _check_minibatches(config, settings)
+
+    def loss(outputs: Outputs, batch: Batch) -> Metrics:
+        log_ratio = outputs["policy"].log_prob(batch.action) - batch.log_prob
+        ratio = jnp.exp(jnp.where(batch.valid, log_ratio, 0))
+        clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
+        value_loss = optax.l2_loss(outputs["value"], batch.target)
+        if settings.clip_value:
+            change = jnp.clip(outputs["value"] - batch.value, -settings.clip, settings.clip)
+            value_loss = jnp.maximum(value_loss, optax.l2_loss(batch.value + change, batch.target))
+        return {
+            "policy_loss": -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage),
+            "value_loss": value_loss,
+            "kl": ratio - 1 - log_ratio,
+            "clip_fraction": (jnp.abs(ratio - 1) > settings.clip).astype(jnp.float32),
+        }
+
+    learner = Learner(config, env, optax.scale_by_adam(eps=1e-5), loss, *additions)
+
+    def update(state: State, rollout: Rollout, key: Key, step: jax.Array) -> tuple[State, Metrics]:
+        state, batch = learner.prepare(state, rollout, settings.gae_lambda)
+        batch = as_columns(batch)
+
+        def descend(state: State, columns: jax.Array) -> tuple[State, Metrics]:
+            minibatch = take(batch, columns)
+            advantage = standardize(minibatch.advantage, minibatch.valid)
+            return learner.descend(state, minibatch._replace(advantage=advantage), step)
+
+        order = shuffled_columns(batch, key, settings.epochs, settings.num_minibatches)
+        state, metrics = jax.lax.scan(descend, state, order)
+        return state, jax.tree.map(jnp.mean, metrics)
+
+    return learner.agent(update)
+
+
+def _check_minibatches(config: Config, settings: Settings) -> None:
+    if config.network.memory == "none":
+        whole, name = config.steps_per_update, "env.num_envs x agent.rollout_length"
+    else:
+        whole, name = config.env.num_envs, "env.num_envs, since a memory needs whole sequences"
+    if whole % settings.num_minibatches:
+        raise InputError(
+            f"agent.num_minibatches = {settings.num_minibatches} should divide {whole} ({name})"
+        )

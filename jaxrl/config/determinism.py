@@ -1,0 +1,26 @@
+"""What XLA needs to repeat itself on a GPU. On a CPU it needs nothing."""
+
+import os
+import warnings
+
+import jax
+from jax._src.xla_bridge import backends_are_initialized
+
+# Autotuning picks kernels by timing them, so it may pick others the next time.
+FLAGS = {"--xla_gpu_deterministic_ops": "true", "--xla_gpu_autotune_level": "0"}
+
+
+def request_determinism() -> None:
+    """Adds the flags that the user has not set. XLA reads them once, when JAX starts."""
+    present = os.environ.get("XLA_FLAGS", "")
+    missing = " ".join(f"{flag}={value}" for flag, value in FLAGS.items() if flag not in present)
+    if not missing:
+        return
+    if not backends_are_initialized():
+        os.environ["XLA_FLAGS"] = f"{present} {missing}".strip()
+    elif jax.default_backend() != "cpu":
+        warnings.warn(
+            "JAX has already started without deterministic GPU kernels, so this run may not "
+            f"repeat. Call jaxrl.load_config before any JAX work, or set XLA_FLAGS='{missing}'.",
+            stacklevel=3,
+        )

@@ -1,0 +1,74 @@
+"""Presets and config files, as flat settings by dotted key."""
+
+import json
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from jaxrl.errors import InputError, unknown
+from jaxrl.settings import Config, flatten
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the presets inside the package, and a checkout has them beside it.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+_TEXT_OR_BOOLEAN = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*)|\b(true|false)\b""", re.I)
+
+
+def presets() -> dict[str, Path]:
+    paths = sorted(PRESETS.rglob("*.toml"))
+    return {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in paths}
+
+
+def describe(preset: Path) -> str:
+    """A preset's first line is a comment that describes it."""
+    return preset.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+
+
+def read_layers(source: str | os.PathLike[str]) -> tuple[str, list[dict[str, Any]]]:
+    """The name of a preset or file, and its settings after those of its `base`."""
+    name, known = os.fspath(source), presets()
+    path = known.get(name) or Path(name).expanduser()
+    if name not in known:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; expected a preset or a TOML file")
+        if not path.exists():
+            if path.suffix or path.is_absolute():
+                raise InputError(f"there is no config file {name}")
+            raise unknown("preset", name, known)
+        name = path.stem
+    values = _read(path)
+    if "base" not in values:
+        return name, [values]
+    base = str(values.pop("base"))
+    if base not in known:
+        raise InputError(f"{path}: {unknown('base preset', base, known)}")
+    return name, [{"label": base}, *read_layers(base)[1], values]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() in (".yaml", ".yml", ".json"):
+        raise InputError(f"{path}: TOML is expected, not {path.suffix[1:].upper()}")
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+    # Python's True and False are no TOML, but nobody means anything else by them.
+    text = _TEXT_OR_BOOLEAN.sub(lambda match: match[1] or match[2].lower(), text)
+    try:
+        return flatten(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        cause = str(error).replace("end of document", f"line {len(text.splitlines())}")
+        raise InputError(f"{path}: TOML is expected, and this is not: {cause}") from None
+
+
+def to_toml(config: Config) -> str:
+    return tomli_w.dumps(config.model_dump(exclude_none=True))

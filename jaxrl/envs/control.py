@@ -1,0 +1,71 @@
+"""Classic control, Box2D and MuJoCo."""
+
+import functools
+import subprocess
+import sys
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.envs.bridge import bridge
+from jaxrl.envs.emulators import Fields, Simulator
+from jaxrl.envs.pools import PoolSettings, build_pool, task_spec
+from jaxrl.errors import InputError
+from jaxrl.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env
+
+# Only the time limit ends these.
+FIXED_LENGTH = ("Pendulum", "HalfCheetah", "HumanoidStandup", "Pusher", "Reacher", "Swimmer")
+
+
+def decode(
+    obs: np.ndarray, reward: np.ndarray, ended: np.ndarray, cut: np.ndarray, info: Any
+) -> Fields:
+    return {
+        "obs": obs if obs.dtype == np.uint8 else obs.astype(np.float32),
+        "reward": reward,
+        "discount": (~ended).astype(np.float32),
+        "last": ended | cut,
+    }
+
+
+def make(settings: PoolSettings) -> Env:
+    spec = task_spec(settings.id)
+    obs, action = spec.state_array_spec["obs"], spec.action_array_spec["action"]
+    observation_spec = ArraySpec(tuple(obs.shape), np.uint8 if obs.dtype == np.uint8 else np.float32)
+    action_spec: ActionSpec
+    if np.issubdtype(action.dtype, np.integer):
+        action_spec = DiscreteSpec(int(action.maximum) + 1)
+    else:
+        low, high = (np.broadcast_to(x, action.shape[1:]) for x in (action.minimum, action.maximum))
+        action_spec = BoxSpec(tuple(low.tolist()), tuple(high.tolist()))
+    simulator = Simulator(functools.partial(build_pool, settings), decode)
+    env = bridge(simulator, settings.num_envs, observation_spec, action_spec, {})
+    if settings.id.startswith(FIXED_LENGTH):
+        return env._replace(shortest_episode=spec.config.max_episode_steps)
+    return env
+
+
+def make_mujoco(settings: PoolSettings) -> Env:
+    env = make(settings)
+
+    def render(state: jax.Array) -> np.ndarray:
+        if not _mujoco_renders():
+            raise InputError(
+                "MuJoCo cannot render here: it needs Mesa's EGL (on Debian, the packages libegl1 "
+                "and libgl1-mesa-dri), and jaxrl must be imported before envpool"
+            )
+        assert env.render
+        return env.render(state)
+
+    return env._replace(render=render)
+
+
+@functools.cache
+def _mujoco_renders() -> bool:
+    """Tries it in another process, because a failure ends the process."""
+    probe = (
+        "from jaxrl.envs.pools import PoolSettings, build_pool\n"
+        "pool = build_pool(PoolSettings(id='Hopper-v4'), [0]); pool.reset(); pool.render()"
+    )
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0

@@ -1,0 +1,103 @@
+"""A convolution that is fast on the CPU too.
+
+Inside a loop, XLA's CPU gradients of `lax.conv` are over ten times slower than a matmul of
+the same size. So there the convolution is a matmul over patches, with its own gradient.
+"""
+
+from functools import partial
+from itertools import product
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+orthogonal = nn.initializers.orthogonal(np.sqrt(2))
+
+
+class Conv(nn.Module):
+    """A square convolution of [N, H, W, C] images. Its weights are the same on any platform."""
+
+    features: int
+    size: int
+    stride: int = 1
+    padding: int = 0
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", orthogonal, (self.size, self.size, x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
+        convolve = patch_conv if jax.default_backend() == "cpu" else native_conv
+        return convolve(x, kernel, self.stride) + bias
+
+
+def native_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def patch_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """`native_conv`, for a kernel whose size is a multiple of the stride."""
+    return _forward(x, kernel, stride)[0]
+
+
+def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
+    """Every window of the images, flattened: [N, rows, columns, size * size * C]."""
+    n, height, width, channels = x.shape
+    tops = jnp.arange(0, height - size + 1, stride)
+    lefts = jnp.arange(0, width - size + 1, stride) * channels
+    corners = jnp.stack(jnp.meshgrid(jnp.arange(n), tops, lefts, indexing="ij"), -1)
+    # With width and channels merged, a window is `size` runs of adjacent numbers.
+    windows = lax.gather(
+        x.reshape(n, height, width * channels),
+        corners.reshape(-1, 3),
+        lax.GatherDimensionNumbers((1, 2), (0,), (0, 1, 2)),
+        slice_sizes=(1, size, size * channels),
+        mode="promise_in_bounds",
+    )
+    return windows.reshape(*corners.shape[:3], -1)
+
+
+def _forward(
+    x: jax.Array, kernel: jax.Array, stride: int
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    patches = _patches(x, len(kernel), stride)
+    y = _as_matrix(patches) @ _as_matrix(kernel)
+    return y.reshape(*patches.shape[:3], -1), (x, patches, kernel)
+
+
+def _backward(
+    stride: int, saved: tuple[jax.Array, ...], dy: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    x, patches, kernel = saved
+    # Twice as fast as patches.T @ dy, into which XLA would rewrite it without the barrier.
+    dkernel = lax.optimization_barrier(_as_matrix(dy).T @ _as_matrix(patches)).T
+    return _input_gradient(x, kernel, stride, dy), dkernel.reshape(kernel.shape)
+
+
+def _input_gradient(x: jax.Array, kernel: jax.Array, stride: int, dy: jax.Array) -> jax.Array:
+    """Sums the patches' gradients into the image, in tiles of stride x stride pixels."""
+    n, rows, columns, features = dy.shape
+    tiles = len(kernel) // stride
+    by_tile = kernel.reshape(tiles, stride, tiles, -1, features).swapaxes(1, 2)
+    dpatches = _as_matrix(dy) @ _as_matrix(by_tile).T
+    dpatches = dpatches.reshape(n, rows, columns, tiles, tiles, -1)
+    dx = sum(
+        jnp.pad(dpatches[:, :, :, i, j], [(0, 0), (i, tiles - 1 - i), (j, tiles - 1 - j), (0, 0)])
+        for i, j in product(range(tiles), repeat=2)
+    )
+    rows, columns = rows + tiles - 1, columns + tiles - 1
+    dx = jnp.reshape(dx, (n, rows, columns, stride, -1)).swapaxes(2, 3)
+    dx = dx.reshape(n, rows * stride, columns * stride, -1)
+    unseen = [(0, whole - seen) for whole, seen in zip(x.shape, dx.shape, strict=True)]
+    return jnp.pad(dx, unseen)
+
+
+def _as_matrix(x: jax.Array) -> jax.Array:
+    return x.reshape(-1, x.shape[-1])
+
+
+patch_conv.defvjp(_forward, _backward)

@@ -1,0 +1,54 @@
+"""A policy's distribution over actions. A sample becomes an action through `to_action`."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.types import ActionSpec, DiscreteSpec, Key
+
+
+class Categorical(NamedTuple):
+    logits: jax.Array
+
+    def sample(self, key: Key) -> jax.Array:
+        return jax.random.categorical(key, self.logits)
+
+    def mode(self) -> jax.Array:
+        return self.logits.argmax(-1)
+
+    def log_prob(self, sample: jax.Array) -> jax.Array:
+        chosen = jax.nn.one_hot(sample, self.logits.shape[-1])
+        return (chosen * jax.nn.log_softmax(self.logits)).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        log_probs = jax.nn.log_softmax(self.logits)
+        return -(jnp.exp(log_probs) * log_probs).sum(-1)
+
+
+class Gaussian(NamedTuple):
+    """Independent normals, in units where the action's bounds are -1 and 1."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def sample(self, key: Key) -> jax.Array:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+
+    def mode(self) -> jax.Array:
+        return self.mean
+
+    def log_prob(self, sample: jax.Array) -> jax.Array:
+        z = (sample - self.mean) * jnp.exp(-self.log_std)
+        return -(z**2 / 2 + self.log_std + np.log(2 * np.pi) / 2).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        return (self.log_std + np.log(2 * np.pi * np.e) / 2).sum(-1)
+
+
+def to_action(sample: jax.Array, spec: ActionSpec) -> jax.Array:
+    if isinstance(spec, DiscreteSpec):
+        return sample
+    low, high = jnp.asarray(spec.low, jnp.float32), jnp.asarray(spec.high, jnp.float32)
+    return jnp.clip(low + (sample + 1) / 2 * (high - low), low, high)

@@ -1,0 +1,19 @@
+"""Observations as a torso takes them: bytes scaled to [0, 1], or standardised by running moments."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.moments import Moments
+
+
+def scale(obs: jax.Array) -> jax.Array:
+    return obs.astype(jnp.float32) / 255 if obs.dtype == jnp.uint8 else obs
+
+
+def normalize(obs: jax.Array, seen: Moments) -> jax.Array:
+    """Zero until something has been seen, so that the first rollout is random play."""
+    rows, mean, variance = jax.lax.stop_gradient(seen)
+    # Most pixels never vary, and one grey level of change there should not look large.
+    floor, limit = (1.0, 5.0) if obs.dtype == jnp.uint8 else (1e-8, 10.0)
+    gain = jnp.where(rows > 0, jax.lax.rsqrt(variance + floor), 0)
+    return jnp.clip((obs - mean) * gain, -limit, limit)

@@ -1,0 +1,110 @@
+"""Torsos: from a batch of scaled observations to a batch of feature vectors."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from pydantic import Field
+
+from jaxrl.errors import InputError
+from jaxrl.networks.conv import Conv, orthogonal
+from jaxrl.registry import Component, components
+from jaxrl.settings import AS_LIST, NetworkSettings, Size
+from jaxrl.types import Tree
+
+Activation = Callable[[jax.Array], jax.Array]
+ActivationName = Literal["relu", "elu", "tanh"]
+
+
+class MlpSettings(NetworkSettings):
+    activation: ActivationName = "tanh"
+    hidden_sizes: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=1)] = (64, 64)
+
+
+class CnnSettings(NetworkSettings):
+    activation: ActivationName = "relu"
+
+
+class Mlp(nn.Module):
+    """Dense layers on all the observation's leaves, flattened and joined."""
+
+    sizes: tuple[int, ...]
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, obs: Tree) -> jax.Array:
+        x = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)], -1)
+        for size in self.sizes:
+            x = self.activation(nn.Dense(size, kernel_init=orthogonal)(x))
+        return x
+
+
+class Cnn(nn.Module):
+    """Convolutions, each given as (filters, size, stride), and then a dense layer."""
+
+    layers: tuple[tuple[int, int, int], ...]
+    features: int
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        smallest = 1
+        for _, size, stride in reversed(self.layers):
+            smallest = (smallest - 1) * stride + size
+        _require_images(x, smallest)
+        for layer in self.layers:
+            x = self.activation(Conv(*layer)(x))
+        return Mlp((self.features,), self.activation)(x)
+
+
+class Impala(nn.Module):
+    """The 15-layer residual network of Espeholt et al. 2018."""
+
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        _require_images(x, 1)
+        for filters in (16, 32, 32):
+            x = nn.max_pool(Conv(filters, 3, padding=1)(x), (3, 3), (2, 2), "SAME")
+            for _ in range(2):
+                inner = Conv(filters, 3, padding=1)(self.activation(x))
+                x += Conv(filters, 3, padding=1)(self.activation(inner))
+        return Mlp((256,), self.activation)(self.activation(x))
+
+
+def _require_images(obs: Any, smallest: int) -> None:
+    if getattr(obs, "ndim", 0) != 4 or min(obs.shape[1:3]) < smallest:
+        shapes = jax.tree.map(lambda leaf: leaf.shape[1:], obs)
+        raise InputError(
+            f"network.torso: this torso needs images of at least {smallest}x{smallest} pixels, "
+            f"and the observations have shape {shapes}; 'mlp' takes any shape"
+        )
+
+
+def mlp(settings: MlpSettings) -> nn.Module:
+    return Mlp(settings.hidden_sizes, getattr(nn, settings.activation))
+
+
+def nature(settings: CnnSettings) -> nn.Module:
+    """The network of Mnih et al. 2015."""
+    return Cnn(((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512, getattr(nn, settings.activation))
+
+
+def small(settings: CnnSettings) -> nn.Module:
+    """On 42x42 frames, a fifth of the Nature CNN's arithmetic."""
+    return Cnn(((16, 4, 2), (32, 4, 2)), 256, getattr(nn, settings.activation))
+
+
+def impala(settings: CnnSettings) -> nn.Module:
+    return Impala(getattr(nn, settings.activation))
+
+
+components["network"] |= {
+    "mlp": Component(mlp, MlpSettings),
+    "nature": Component(nature, CnnSettings),
+    "small": Component(small, CnnSettings),
+    "impala": Component(impala, CnnSettings),
+}

@@ -1,0 +1,176 @@
+"""The settings that every run has. Agents, environments and torsos add their own by subclass."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+)
+
+MAX_SEEDS = 100_000
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _read_count(value: Any) -> Any:
+    """Reads 1e7, 10_000_000, "10M" and "500k"."""
+    if isinstance(value, str):
+        pattern = r"([+-]?\d+\.?\d*(?:e[+-]?\d\d?)?)\s*([kmb]?)"
+        if match := re.fullmatch(pattern, value.strip().lower().replace("_", "")):
+            return Decimal(match[1]) * _SUFFIXES[match[2]]
+    return _no_boolean(value)
+
+
+def _read_list(value: Any) -> Any:
+    """Reads 64, "64,64" and "[64, 64]"."""
+    if isinstance(value, str):
+        inside = value.strip().strip("[]()").strip().removesuffix(",")
+        return [item.strip() for item in inside.split(",")] if inside else []
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return [value] if isinstance(value, int | float) else value
+
+
+def _read_seeds(value: Any) -> Any:
+    """Reads a list whose items may be ranges, such as "0-9"."""
+    value = _read_list(value)
+    if not isinstance(value, list | tuple):
+        return value
+    seeds: list[Any] = []
+    for item in value:
+        if isinstance(item, str) and (ends := re.fullmatch(r"(\d+)\s*-\s*(\d+)", item)):
+            low, high = int(ends[1]), int(ends[2])
+            if not 0 <= high - low < MAX_SEEDS:
+                raise ValueError(f"the range {item} should rise, by less than {MAX_SEEDS}")
+            seeds += range(low, high + 1)
+        else:
+            seeds.append(item)
+    return seeds
+
+
+def _distinct(items: tuple[int, ...]) -> tuple[int, ...]:
+    if not items:
+        raise ValueError("should not be empty")
+    item, times = Counter(items).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"{item} is repeated")
+    return items
+
+
+def _read_none(value: Any) -> Any:
+    """TOML has no null, so the word stands for it."""
+    return None if isinstance(value, str) and value.lower() in ("none", "null", "") else value
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("should be printable text")
+    return text
+
+
+Integer = Annotated[int, Field(lt=2**63), BeforeValidator(_read_count)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_read_count)]
+Size = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_read_count)]
+Index = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_read_count)]
+Real = Annotated[float, BeforeValidator(_no_boolean)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_boolean)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_no_boolean)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_boolean)]
+Seeds = Annotated[tuple[Index, ...], BeforeValidator(_read_seeds), AfterValidator(_distinct)]
+AS_LIST = BeforeValidator(_read_list)
+DISTINCT = AfterValidator(_distinct)
+OR_NONE = BeforeValidator(_read_none)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class EnvSettings(Settings):
+    id: str
+    num_envs: Size = 8
+
+
+class AgentSettings(Settings):
+    name: str
+    learning_rate: NonNegative = 2.5e-4
+    gamma: Fraction = 0.99
+    rollout_length: Size = 128
+    normalize_rewards: bool = False
+
+
+class NetworkSettings(Settings):
+    torso: str
+    memory: Literal["none", "lstm", "lnlstm"] = "none"
+    shared: bool = True
+    normalize_observations: bool = False
+
+
+class Config(Settings):
+    """Every setting of a run, checked. Make one with `load_config`."""
+
+    label: Annotated[str, Field(min_length=1), AfterValidator(_printable)] = "run"
+    seeds: Seeds = (0,)
+    total_steps: Count = 1_000_000
+    target_return: Annotated[Real | None, OR_NONE] = None
+    deterministic: bool = True
+    log_every: Count = 10_000
+    eval_every: Annotated[Integer, Field(ge=0)] = 0
+    eval_episodes: Size = 10
+    checkpoint_every: Count = 250_000
+    checkpoint_seconds: Positive = 300.0
+    keep_checkpoints: Count = 3
+    env: SerializeAsAny[EnvSettings]
+    agent: SerializeAsAny[AgentSettings]
+    network: SerializeAsAny[NetworkSettings]
+
+    # The `env=`, `agent=` and `network=` arguments. They are code, so no file holds them.
+    _factories: dict[str, Callable[..., Any]] = PrivateAttr(default_factory=dict)
+    # The preset or file that this was read from, which names the default folder.
+    _source: str = PrivateAttr(default="run")
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.env.num_envs * self.agent.rollout_length
+
+    @property
+    def num_updates(self) -> int:
+        return -(-self.total_steps // self.steps_per_update)
+
+    def flat(self, **dump_options: Any) -> dict[str, Any]:
+        """The settings by dotted key."""
+        return flatten(self.model_dump(**dump_options))
+
+    def replace(self, values: dict[str, Any]) -> "Config":
+        """A copy with these dotted keys changed, unchecked, so that they may be traced."""
+        config = self
+        for key, value in values.items():
+            section, _, name = key.rpartition(".")
+            if section:
+                name, value = section, getattr(config, section).model_copy(update={name: value})
+            config = config.model_copy(update={name: value})
+        return config
+
+
+def flatten(tables: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in tables.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}
+        else:
+            flat[key] = value
+    return flat

@@ -1,0 +1,118 @@
+"""The one training loop, as pure functions: no files, clocks or printing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxrl.agents import build_agent
+from jaxrl.envs import build_env
+from jaxrl.episodes import Episodes, keep_score, new_tally
+from jaxrl.settings import Config
+from jaxrl.types import Explore, Key, Metrics, Rollout, TrainState, Tree
+
+# Each use of randomness has a stream of its own, so none can use up another's numbers.
+AGENT, ENV, ACTING, LEARNING, EVALUATION = range(5)
+
+
+def stream(key_data: jax.Array, purpose: int, index: jax.Array | int = 0) -> Key:
+    key = jax.random.wrap_key_data(key_data)
+    return jax.random.fold_in(jax.random.fold_in(key, purpose), index)
+
+
+class Loop:
+    """A config's environment and agent, and the steps that train one seed of it."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.env = build_env(config)
+        self.agent = build_agent(config, self.env)
+
+    def steps_after(self, updates: jax.Array) -> jax.Array:
+        """Exact as long as it fits in 32 bits, and a float for a run that goes further."""
+        fits = self.config.num_updates * self.config.steps_per_update < 2**31
+        return updates.astype(jnp.int32 if fits else jnp.float32) * self.config.steps_per_update
+
+    def init(self, key: Key) -> TrainState:
+        key_data = lax.optimization_barrier(jax.random.key_data(key))
+        env_state, timestep = self.env.reset(stream(key_data, ENV))
+        updates = jnp.zeros((), jnp.int32)
+        state = TrainState(
+            agent=self.agent.init(stream(key_data, AGENT)),
+            env=env_state,
+            timestep=timestep,
+            memory=self.agent.init_memory(self.env.num_envs),
+            tally=new_tally(self.env.num_envs),
+            key=key_data,
+            updates=updates,
+            step=self.steps_after(updates),
+        )
+        return jax.tree.map(_strongly_typed, state)
+
+    def collect(self, state: TrainState) -> tuple[TrainState, Rollout, Episodes]:
+        """Plays one rollout. This is the only half that touches the host."""
+        policy = self.agent.policy(state.agent)
+        length = self.config.agent.rollout_length
+
+        def play(carry: Tree, row: tuple[Key, jax.Array]) -> tuple[Tree, Tree]:
+            env_state, timestep, memory, tally = carry
+            action, memory, extras = self.agent.act(policy, memory, timestep, *row, Explore.TRAINING)
+            env_state, timestep = self.env.step(env_state, action)
+            tally, episodes = keep_score(tally, timestep)
+            return (env_state, timestep, memory, tally), (timestep, action, extras, episodes)
+
+        keys = jax.random.split(stream(state.key, ACTING, state.updates), length)
+        steps = state.step + jnp.arange(length) * self.env.num_envs
+        start = (state.env, state.timestep, state.memory, state.tally)
+        end, (timesteps, actions, extras, episodes) = lax.scan(play, start, (keys, steps))
+        timesteps = jax.tree.map(
+            lambda first, rest: jnp.concatenate([first[None], rest]), state.timestep, timesteps
+        )
+        rollout = Rollout(timesteps, actions, extras, state.memory)
+        state = state._replace(env=end[0], timestep=end[1], memory=end[2], tally=end[3])
+        return state, rollout, episodes
+
+    def learn(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, Metrics]:
+        key = stream(state.key, LEARNING, state.updates)
+        agent_state, metrics = self.agent.update(state.agent, rollout, key, state.step)
+        updates = state.updates + 1
+        state = state._replace(agent=agent_state, updates=updates, step=self.steps_after(updates))
+        return state, metrics
+
+    def advance(self, state: TrainState) -> tuple[TrainState, Metrics, Episodes]:
+        """One update, with the agent's metrics and every episode that ended in it."""
+        # The barriers stop XLA from optimising across the halves or into the caller's code,
+        # which could round differently from one caller to the next.
+        state, rollout, episodes = self.collect(lax.optimization_barrier(state))
+        state, metrics = self.learn(*lax.optimization_barrier((state, rollout)))
+        return lax.optimization_barrier(state), metrics, episodes
+
+    def update(self, state: TrainState) -> tuple[TrainState, Metrics]:
+        state, metrics, episodes = self.advance(state)
+        return state, metrics | {
+            "step": state.step,
+            "episode_return": episodes.score.mean(where=episodes.finished),
+            "episode_length": episodes.length.mean(where=episodes.finished),
+        }
+
+    def train(self, key: Key) -> tuple[TrainState, Metrics]:
+        state, metrics = lax.scan(
+            lambda state, _: self.update(state), self.init(key), length=self.config.num_updates
+        )
+        return state._replace(env=self.env.close(state.env)), metrics
+
+
+def spread_key(key: Key, overrides: Mapping[str, Any]) -> Key:
+    """The same key, but mapped wherever an override is, so that each gets its own emulators."""
+    key_data = jax.random.key_data(key)
+    for value in overrides.values():
+        key_data = lax.select(jnp.asarray(value) > 0, key_data, key_data)
+    return jax.random.wrap_key_data(key_data)
+
+
+def _strongly_typed(x: Any) -> jax.Array:
+    """A weak type would make the second update compile again."""
+    x = jnp.asarray(x)
+    return x.astype(x.dtype) if jax.typeof(x).weak_type else x
