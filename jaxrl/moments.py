@@ -43,4 +43,6 @@ def standardize(x: jax.Array, valid: jax.Array) -> jax.Array:
 def explained_variance(prediction: jax.Array, target: jax.Array, valid: jax.Array) -> jax.Array:
     """1 for a perfect prediction, 0 for a constant one, and 0 if the target never varies."""
     variance = moments(target, valid).variance
-    return jnp.where(variance > 1e-12, 1 - moments(target - prediction, valid).variance / variance, 0)
+    return jnp.where(
+        variance > 1e-12, 1 - moments(target - prediction, valid).variance / variance, 0
+    )

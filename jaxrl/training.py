@@ -58,7 +58,9 @@ class Loop:
 
         def play(carry: Tree, row: tuple[Key, jax.Array]) -> tuple[Tree, Tree]:
             env_state, timestep, memory, tally = carry
-            action, memory, extras = self.agent.act(policy, memory, timestep, *row, Explore.TRAINING)
+            action, memory, extras = self.agent.act(
+                policy, memory, timestep, *row, Explore.TRAINING
+            )
             env_state, timestep = self.env.step(env_state, action)
             tally, episodes = keep_score(tally, timestep)
             return (env_state, timestep, memory, tally), (timestep, action, extras, episodes)

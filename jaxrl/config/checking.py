@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 import jaxrl.agents  # noqa: F401 (registers them)
 from jaxrl import registry
 from jaxrl.envs import find_id
 from jaxrl.errors import InputError, unknown
 from jaxrl.registry import SELECTORS, Kind
-from jaxrl.settings import Config, Settings
+from jaxrl.settings import Config, Count, EnvSettings, Settings, flatten
 
 S = TypeVar("S", bound=Settings)
 DEFAULTS = {"agent.name": "ppo", "network.torso": "mlp"}
@@ -28,7 +28,7 @@ def resolve(layers: Iterable[Mapping[str, Any]]) -> Config:
     top = [key for key in Config.model_fields if key not in models]
     known = top + [f"{kind}.{key}" for kind, model in models.items() for key in model.model_fields]
     _check_keys(values, known)
-    sections = {kind: section(kind, model, values) for kind, model in models.items()}
+    sections = {kind: _section(kind, model, values) for kind, model in models.items()}
     config = _validate(Config, {key: values[key] for key in top if key in values} | sections)
     if config.num_updates >= 2**31:
         raise InputError(f"total_steps = {config.total_steps} would take over 2**31 updates")
@@ -72,7 +72,18 @@ def _check_keys(values: dict[str, Any], known: list[str]) -> None:
         raise unknown("key", key, known)
 
 
-def section(kind: Kind, model: type[S], values: Mapping[str, Any]) -> S:
+def env_settings(id: str, **settings: Any) -> EnvSettings:
+    return resolve([flatten({"env": {"id": id, **settings}})]).env
+
+
+def read_count(name: str, text: str) -> int:
+    try:
+        return TypeAdapter(Count).validate_python(text)
+    except ValidationError:
+        raise InputError(f"{name} {text} should be a count, such as 5000 or 10M") from None
+
+
+def _section(kind: Kind, model: type[S], values: Mapping[str, Any]) -> S:
     prefix = f"{kind}."
     own = {key.removeprefix(prefix): x for key, x in values.items() if key.startswith(prefix)}
     return _validate(model, own, prefix)

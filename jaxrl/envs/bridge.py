@@ -76,10 +76,13 @@ def bridge(
 ) -> Env:
     real, flag = ArraySpec((), np.float32), ArraySpec((), np.bool_)
     specs = {"obs": observation_spec, "reward": real, "discount": real, "first": flag, "last": flag}
-    results = HANDLE, {
-        name: ArraySpec((num_envs, *spec.shape), spec.dtype)
-        for name, spec in (specs | info_specs).items()
-    }
+    results = (
+        HANDLE,
+        {
+            name: ArraySpec((num_envs, *spec.shape), spec.dtype)
+            for name, spec in (specs | info_specs).items()
+        },
+    )
     if isinstance(action_spec, DiscreteSpec):
         action = ArraySpec((), np.int32)
     else:

@@ -32,7 +32,9 @@ def decode(
 def make(settings: PoolSettings) -> Env:
     spec = task_spec(settings.id)
     obs, action = spec.state_array_spec["obs"], spec.action_array_spec["action"]
-    observation_spec = ArraySpec(tuple(obs.shape), np.uint8 if obs.dtype == np.uint8 else np.float32)
+    observation_spec = ArraySpec(
+        tuple(obs.shape), np.uint8 if obs.dtype == np.uint8 else np.float32
+    )
     action_spec: ActionSpec
     if np.issubdtype(action.dtype, np.integer):
         action_spec = DiscreteSpec(int(action.maximum) + 1)

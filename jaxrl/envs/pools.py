@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import warnings
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -14,6 +15,9 @@ with contextlib.suppress(OSError):
 
 import envpool
 from envpool.registration import registry
+
+# envpool describes its float32 spaces to Gymnasium in float64, which is harmless.
+warnings.filterwarnings("ignore", ".*precision lowered by casting to float32", module="gymnasium")
 
 
 class PoolSettings(EnvSettings):

@@ -26,7 +26,9 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = self.param("kernel", orthogonal, (self.size, self.size, x.shape[-1], self.features))
+        kernel = self.param(
+            "kernel", orthogonal, (self.size, self.size, x.shape[-1], self.features)
+        )
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
         convolve = patch_conv if jax.default_backend() == "cpu" else native_conv

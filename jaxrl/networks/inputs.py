@@ -1,4 +1,4 @@
-"""Observations as a torso takes them: bytes scaled to [0, 1], or standardised by running moments."""
+"""Observations as a torso takes them: bytes scaled to [0, 1], or all standardised."""
 
 import jax
 import jax.numpy as jnp

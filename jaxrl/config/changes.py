@@ -1,0 +1,85 @@
+"""Which settings may differ between two configs of one run, and which a sweep may vary."""
+
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+from jaxrl.config import override
+from jaxrl.errors import InputError, unknown
+from jaxrl.settings import Config
+
+# These never change the trained weights.
+FREE_KEYS = {
+    "label",
+    "log_every",
+    "eval_every",
+    "eval_episodes",
+    "checkpoint_every",
+    "checkpoint_seconds",
+    "keep_checkpoints",
+    "env.threads",
+}
+
+Point = dict[str, float]  # One value for each swept key.
+
+
+def differences(saved: Config, asked: Config, ignored: Iterable[str] = ()) -> list[str]:
+    """A phrase for each setting that makes `asked` another run than `saved`."""
+    old, new = saved.flat(), asked.flat()
+    keys = (old.keys() | new.keys()) - FREE_KEYS - set(ignored)
+    return [
+        f"{key} is {old.get(key)} there and {new.get(key)} here"
+        for key in sorted(keys)
+        if old.get(key) != new.get(key)
+    ]
+
+
+def folder_name(config: Config, sweep: list[Point]) -> str:
+    """The same for a longer run, or one with other intervals, so that it finds its beginning."""
+    # Without defaults, a setting that a later release adds does not rename old runs.
+    chosen = config.flat(exclude_defaults=True)
+    fixed = {key: chosen[key] for key in chosen.keys() - FREE_KEYS - {"total_steps"}}
+    digest = hashlib.sha256(json.dumps([fixed, sweep], sort_keys=True).encode()).hexdigest()
+    return re.sub(r"[^\w.]+", "-", f"{config._source}-{config.env.id}-{digest[:8]}").lower()
+
+
+def check_sweepable(config: Config, key: str) -> None:
+    values = config.flat()
+    if key not in values:
+        raise unknown("key", key, values)
+    sweepable = [name for name, value in values.items() if "." in name and type(value) is float]
+    if key not in sweepable:
+        raise InputError(
+            f"{key} cannot be swept: only floats that change no shape can ({', '.join(sweepable)})"
+        )
+
+
+def sweep_points(config: Config, sweep: Mapping[str, list[Any]]) -> list[Point]:
+    """Every combination of the values, each checked as its setting is."""
+    axes = []
+    for key, texts in sweep.items():
+        check_sweepable(config, key)
+        values = [override(config, {key: text}).flat()[key] for text in texts]
+        if len(set(values)) < len(values):
+            raise InputError(f"the sweep of {key} repeats a value")
+        axes.append(values)
+    return [dict(zip(sweep, row, strict=True)) for row in itertools.product(*axes)] if axes else []
+
+
+@contextmanager
+def tracing(keys: Iterable[str]) -> Iterator[None]:
+    """Explains the failure of code that needs a swept value as a Python number."""
+    try:
+        yield
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        if not keys:
+            raise
+        raise InputError(
+            f"{', '.join(keys)} cannot be swept: a shape or a Python branch depends on it"
+        ) from error

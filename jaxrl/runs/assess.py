@@ -1,0 +1,40 @@
+"""Evaluates a run's saved policies, with progress and an optional video."""
+
+import contextlib
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.evaluation import Evaluator, Policy
+from jaxrl.runs.display import progress_bar
+from jaxrl.runs.screens import first_screen, video_file
+from jaxrl.runs.signals import held_signals
+from jaxrl.types import Tree
+
+
+def assess(
+    policies: dict[int, Policy], episodes: int, eval_seed: int, greedy: bool, video: Path | None
+) -> dict[str, Any]:
+    """Every seed plays from the same starts. The video is the first episode of the first."""
+    first = next(iter(policies.values()))
+    evaluator = Evaluator(first.config, first.agent, episodes, greedy)
+    env = evaluator.env
+    seeds: dict[str, Any] = {}
+    recording = video_file(video, env.steps_per_second) if video else contextlib.nullcontext()
+    with held_signals() as stop, recording as add_frame, progress_bar("playing", "episodes") as bar:
+
+        def spectate(state: Tree, finished: np.ndarray) -> None:
+            stop.check()
+            bar.show(len(seeds) * episodes + int(finished.sum()), len(policies) * episodes)
+            if add_frame and not seeds and not finished[0]:
+                add_frame(first_screen(env, state))
+
+        for seed, policy in policies.items():
+            played = evaluator.play(policy, jax.random.key(eval_seed), spectate)
+            returns = [episode.score for episode in played]
+            seeds[str(seed)] = {"returns": returns, "mean_return": fmean(returns)}
+        bar.show(len(policies) * episodes, len(policies) * episodes)
+    return {"step": first.step, "actions": "greedy" if greedy else "sampled", "seeds": seeds}

@@ -1,0 +1,165 @@
+"""A folder of checkpoints, one subfolder a step: Orbax items, and a manifest that checks them."""
+
+import hashlib
+import json
+import re
+import shutil
+import tempfile
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.errors import InputError, RunError
+from jaxrl.runs.arrays import Arrays, Items
+from jaxrl.runs.files import PARTIAL, sync, write_json
+
+# Of run folders and checkpoints. A change that older releases would misread must raise it.
+FORMAT = 1
+MANIFEST = "checkpoint.json"
+ITEMS = ("policy", "learner", "environments")
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    items: Items
+    notes: dict[str, Any]  # What the host knew at that step.
+
+
+class DamagedError(InputError):
+    """A checkpoint is not as it was written."""
+
+
+def check_format(path: Path, number: int) -> None:
+    if number > FORMAT:
+        raise InputError(
+            f"{path} has format {number}, from a newer jaxrl; this one reads up to format {FORMAT}"
+        )
+
+
+def _orbax() -> Any:
+    import orbax.checkpoint as ocp  # Takes seconds, which most commands need not wait for.
+
+    return ocp.PyTreeCheckpointer()
+
+
+def _digest(arrays: Arrays) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).view(np.uint8))
+    return digest.hexdigest()
+
+
+def _seal(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+class Checkpoints:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()  # Orbax refuses a relative one.
+
+    def steps(self) -> list[int]:
+        """Newest first."""
+        names = [entry.name for entry in self.path.glob("*")]
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def strangers(self) -> list[str]:
+        """The names of whatever is in the folder and was not put there by this class."""
+        if self.path.is_file():
+            return [self.path.name]
+        own = rf"\d+|\d+(\.old)?{PARTIAL}|\d+\.unused-\w+|\.lock"
+        return sorted(e.name for e in self.path.glob("*") if not re.fullmatch(own, e.name))
+
+    def save(self, checkpoint: Checkpoint, score: float | None = None) -> None:
+        """Returns once the checkpoint is whole and on the disk. Only then is it named."""
+        draft = self.path / f"{checkpoint.step}{PARTIAL}"
+        content = {
+            "format": FORMAT,
+            "step": checkpoint.step,
+            "score": score,
+            "digests": {name: _digest(arrays) for name, arrays in checkpoint.items.items()},
+            "notes": checkpoint.notes,
+        }
+        try:
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(parents=True)
+            for name, arrays in checkpoint.items.items():
+                if arrays:
+                    _orbax().save(draft / name, arrays)
+            write_json(draft / MANIFEST, content | {"seal": _seal(content)})
+            for entry in draft.rglob("*"):
+                sync(entry)
+            draft.rename(self.path / str(checkpoint.step))
+            sync(self.path)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            shutil.rmtree(draft, ignore_errors=True)
+            cause = str(error).partition(" [source locations")[0]
+            raise RunError(
+                f"could not save step {checkpoint.step} in {self.path}: {cause}"
+            ) from error
+
+    def _manifest(self, step: int) -> dict[str, Any]:
+        path = self.path / str(step)
+        try:
+            content = json.loads((path / MANIFEST).read_bytes())
+            number, seal = int(content["format"]), content.pop("seal", None)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} is unreadable") from error
+        check_format(path, number)
+        if seal != _seal(content) or content["step"] != step:
+            raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} has changed")
+        return content
+
+    def load(self, step: int, names: Collection[str] = ITEMS) -> Checkpoint:
+        path, manifest = self.path / str(step), self._manifest(step)
+        items: Items = {}
+        for name in names:
+            try:
+                stored = _orbax().restore(path / name) if (path / name).exists() else {}
+                items[name] = {key: np.asarray(array) for key, array in stored.items()}
+            except MemoryError:
+                raise
+            except Exception as error:  # Orbax raises many kinds, plain Exception among them.
+                raise DamagedError(f"checkpoint {path} is damaged: {name} is unreadable") from error
+            if _digest(items[name]) != manifest["digests"][name]:
+                raise DamagedError(f"checkpoint {path} is damaged: {name} has changed")
+        return Checkpoint(step, items, manifest["notes"])
+
+    def load_newest(self, names: Collection[str] = ITEMS, at_most: float = np.inf) -> Checkpoint:
+        """The newest whole checkpoint, with a warning for each damaged one after it."""
+        for step in self.steps():
+            try:
+                if step <= at_most:
+                    return self.load(step, names)
+            except DamagedError as damage:
+                warnings.warn(f"{damage}; falling back to the one before", stacklevel=2)
+        raise InputError(f"there is no whole checkpoint in {self.path}")
+
+    def best(self) -> int | None:
+        """The step with the highest score; the newest among equals."""
+        scores = {}
+        for step in self.steps():
+            try:
+                scores[step] = self._manifest(step)["score"]
+            except DamagedError:
+                continue
+        scored = [step for step, score in scores.items() if score is not None]
+        return max(scored, key=scores.__getitem__, default=None)
+
+    def prune(self, keep: int) -> None:
+        """Leaves the newest `keep` and the best."""
+        for step in set(self.steps()[keep:]) - {self.best()}:
+            # Renamed first, so that a crash cannot leave half of it under a step's name.
+            (self.path / str(step)).rename(self.path / f"{step}.old{PARTIAL}")
+        for entry in self.path.glob(f"*{PARTIAL}"):
+            shutil.rmtree(entry)
+
+    def set_aside_after(self, step: int) -> None:
+        """Frees the names of later checkpoints, which could not be used, without deleting them."""
+        for later in self.steps():
+            if later > step:
+                aside = tempfile.mkdtemp(prefix=f"{later}.unused-", dir=self.path)
+                (self.path / str(later)).rename(Path(aside) / str(later))

@@ -1,0 +1,59 @@
+"""Progress on standard error: a live bar on a terminal, and now and then a line elsewhere."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+SECONDS_BETWEEN_LINES = 15
+
+console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)
+
+
+def say(message: str) -> None:
+    console.print(message)
+
+
+class Bar:
+    def __init__(self, progress: Progress, title: str, unit: str, done: int, copies: int) -> None:
+        self._progress, self._task = progress, progress.add_task(title, status="")
+        self._title, self._unit, self._first, self._copies = title, unit, done, copies
+        self._started, self._printed = time.monotonic(), -float("inf")
+
+    def show(self, done: int, total: int, score: float | None = None) -> None:
+        now = time.monotonic()
+        parts = [f"{done:,}/{total:,}"]
+        if done > self._first:
+            rate = (done - self._first) / max(now - self._started, 1e-9)
+            parts.append(f"{rate * self._copies:,.{0 if rate > 10 else 2}f} {self._unit}/s")
+            parts.append(f"{timedelta(seconds=round(min((total - done) / rate, 1e12)))} left")
+        if score is not None:
+            parts.append(f"score {score:.1f}")
+        status = "  ".join(parts)
+        self._progress.update(self._task, completed=done, total=total, status=status)
+        if self._progress.disable and now - self._printed >= SECONDS_BETWEEN_LINES:
+            say(f"{self._title}  {status}")
+            self._printed = now
+
+
+@contextmanager
+def progress_bar(title: str, unit: str = "steps", done: int = 0, copies: int = 1) -> Iterator[Bar]:
+    """The rate is that of all `copies` together."""
+    columns = TextColumn("{task.description}"), BarColumn(None), TextColumn("{task.fields[status]}")
+    progress = Progress(
+        *columns,
+        console=console,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    if not progress.disable:
+        progress.start()
+    try:
+        yield Bar(progress, title, unit, done, copies)
+    finally:
+        if not progress.disable:
+            progress.stop()

@@ -1,0 +1,113 @@
+"""The host's loop: one compiled update at a time, with the I/O in between."""
+
+import contextlib
+import time
+from statistics import fmean
+
+import numpy as np
+
+from jaxrl.errors import RunError
+from jaxrl.evaluation import Evaluator, Policy
+from jaxrl.runs.display import progress_bar
+from jaxrl.runs.journal import Journal
+from jaxrl.runs.lanes import Lanes, Report, lane
+from jaxrl.runs.signals import StopRequest
+from jaxrl.training import EVALUATION, Loop, stream
+from jaxrl.types import TrainState
+
+
+class Driver:
+    """Trains the lanes for a journal at each point of a sweep, or for an ordinary run's one."""
+
+    def __init__(
+        self, lanes: Lanes, journals: dict[int, Journal], state: TrainState, stop: StopRequest
+    ) -> None:
+        self.lanes, self.journals, self.state, self.stop = lanes, journals, state, stop
+        self.leader = next(iter(journals.values()))
+        self._evaluators: dict[int, tuple[Loop, Evaluator]] = {}
+
+    def drive(self) -> None:
+        """Returns at the run's end. After a signal it saves, and then raises."""
+        try:
+            self._train()
+        except (KeyboardInterrupt, SystemExit):
+            if self.stop.signal:
+                self._conclude("stopped")
+            raise
+        else:
+            self._conclude("finished")
+        finally:
+            with contextlib.suppress(RuntimeError):  # A failed update has used up the state.
+                self.lanes.loop.env.close(self.state.env)
+
+    def _train(self) -> None:
+        config, journals = self.lanes.config, self.journals.values()
+        total = config.num_updates * config.steps_per_update
+        copies = len(journals) * len(config.seeds)
+        with progress_bar("training", done=self.leader.step, copies=copies) as bar:
+            self._evaluate_if_due()
+            while not all(journal.complete for journal in journals):
+                if any(journal.checkpoint_due for journal in journals):
+                    self._save()
+                self.stop.check()
+                self._update()
+                scores = [x for journal in journals if (x := journal.recent_return) is not None]
+                bar.show(self.leader.step, total, fmean(scores) if scores else None)
+                self._evaluate_if_due()
+
+    def _update(self) -> None:
+        began = time.monotonic()
+        self.state, report = self.lanes.advance(self.state)
+        seconds = time.monotonic() - began
+        reports = {point: self.lanes.of_point(report, point) for point in self.journals}
+        for point, journal in self.journals.items():
+            _check_finite(journal, reports[point])
+        for point, journal in self.journals.items():
+            journal.add_update(reports[point].metrics, reports[point].episodes, seconds)
+        if all(journal.complete for journal in self.journals.values()):
+            for journal in self.journals.values():
+                journal.add_metrics()
+
+    def _evaluate_if_due(self) -> None:
+        for point, journal in self.journals.items():
+            if not journal.notes.evaluation_due:
+                continue
+            config = journal.config
+            if point not in self._evaluators:
+                loop = Loop(config)
+                self._evaluators[point] = loop, Evaluator(config, loop.agent, config.eval_episodes)
+            loop, evaluator = self._evaluators[point]
+            states = self.lanes.of_point(self.state, point)
+            results = []
+            for state in (lane(states, i) for i in range(len(config.seeds))):
+                policy = Policy(config, loop.agent, loop.agent.policy(state.agent), journal.step)
+                key = stream(state.key, EVALUATION, state.updates)
+                results.append(evaluator.play(policy, key, lambda *_: self.stop.check()))
+            journal.add_evaluation(results)
+
+    def _save(self) -> None:
+        if self.leader.step == self.leader.saved_step:
+            return
+        items = self.lanes.pack(self.state)
+        for point, journal in self.journals.items():
+            fingerprints = self.lanes.fingerprints(self.state, point)
+            journal.save(self.lanes.of_point(items, point), fingerprints)
+        # Only now may old checkpoints go: the folders of a sweep must always share a step.
+        for journal in self.journals.values():
+            journal.after_save()
+
+    def _conclude(self, status: str) -> None:
+        self._save()
+        for journal in self.journals.values():
+            journal.draw()
+            journal.write_summary(status)
+
+
+def _check_finite(journal: Journal, report: Report) -> None:
+    for what, finite in report.finite.items():
+        if not finite.all():
+            seed = journal.config.seeds[np.argmin(finite)]
+            step = journal.step + journal.config.steps_per_update
+            raise RunError(
+                f"{what} is not finite for seed {seed} at step {step} of {journal.folder.path}"
+            )

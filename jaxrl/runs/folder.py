@@ -1,0 +1,179 @@
+"""A run's folder: what it records about the run, and who may write to it."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import filelock
+from pydantic import BaseModel, ConfigDict, Field
+
+from jaxrl import registry
+from jaxrl.config import load_config
+from jaxrl.config.changes import Point, differences
+from jaxrl.config.files import to_toml
+from jaxrl.errors import InputError
+from jaxrl.registry import SELECTORS, Factory, Kind
+from jaxrl.runs.checkpoints import FORMAT, Checkpoints, check_format
+from jaxrl.runs.files import PARTIAL, write_atomically, write_json
+from jaxrl.runs.provenance import machine
+from jaxrl.settings import Config
+
+LOCK = ".lock"
+
+
+class Start(BaseModel):
+    """The start of a run or a resumption of it, with the `machine` as further fields."""
+
+    model_config = ConfigDict(extra="allow")
+    step: int
+    total_steps: int
+
+
+class Record(BaseModel):
+    """run.json."""
+
+    format: int = FORMAT
+    plugins: list[str] = []  # Only ever shown to the user, never imported.
+    factories: dict[Kind, str] = {}
+    sweep: list[Point] = []
+    starts: list[Start] = Field(min_length=1)
+
+
+def _passed_factories(config: Config) -> dict[Kind, str]:
+    """The names of the factories that replace what the settings name."""
+    return {
+        kind: registry.qualified_name(registry.factory(config, kind))
+        for kind in SELECTORS
+        if registry.factory(config, kind) is not registry.selected(config, kind).factory
+    }
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def holds_run(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def record(self) -> Record:
+        path = self.path / "run.json"
+        if not self.holds_run():
+            raise InputError(f"{self.path} is not a run's folder: there is no {path}")
+        try:
+            content = json.loads(path.read_bytes())
+            number = int(content["format"])
+            record = Record(**content) if number <= FORMAT else None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged, or is not from jaxrl") from error
+        check_format(self.path, number)
+        assert record
+        return record
+
+    def config(self, **factories: Factory | None) -> Config:
+        """The run's settings, with the code that it needs from the user."""
+        record = self.record()
+        try:
+            config = load_config(self.path / "config.toml")
+        except InputError as error:
+            if not record.plugins:
+                raise
+            flags = " ".join(f"--plugin {module}" for module in record.plugins)
+            raise InputError(f"{self.path} needs {flags} (in Python, import it): {error}") from None
+        for kind, name in record.factories.items():
+            factories[kind] = factories.get(kind) or self._registered_factory(kind, name)
+        return registry.with_factories(config, **factories)
+
+    def _registered_factory(self, kind: Kind, name: str) -> Factory:
+        for component in registry.components[kind].values():
+            if registry.qualified_name(component.factory) == name:
+                return component.factory
+        raise InputError(
+            f"{self.path} was trained with {kind}={name}: pass that again, "
+            "or name a module that registers it with --plugin"
+        )
+
+    def summary(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / "summary.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def check_usable(self, config: Config, sweep: list[Point]) -> None:
+        """Refuses unless the folder is new, empty, or holds this same run. Writes nothing."""
+        advice = "choose another folder with --out"
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file; {advice}")
+        others = {entry.name for entry in self.path.glob("*")}
+        others -= {LOCK, f"run.json{PARTIAL}", f"config.toml{PARTIAL}"}
+        if not self.holds_run():
+            if others:
+                raise InputError(f"{self.path} holds other files, such as {min(others)}; {advice}")
+            return
+        record = self.record()
+        if others == {"run.json"}:  # Killed between its first two files.
+            return
+        saved = self.config(**config._factories)
+        changes = differences(saved, config, ignored=["total_steps"])
+        if config.total_steps < saved.total_steps:
+            changes.append(f"total_steps is {saved.total_steps} there, and may only be raised")
+        if record.sweep != sweep:
+            changes.append(f"the sweep is {record.sweep} there and {sweep} here")
+        asked = _passed_factories(config)
+        for kind in SELECTORS:
+            old, new = record.factories.get(kind, "built in"), asked.get(kind, "built in")
+            # The same function has another module's name when its file is run as a script.
+            if old.rpartition(".")[2] != new.rpartition(".")[2]:
+                changes.append(f"{kind}= is {old} there and {new} here")
+        if changes:
+            raise InputError(
+                f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
+                f"To start a new one, {advice}"
+            )
+
+    def is_finished(self, config: Config) -> bool:
+        summary = self.summary()
+        if summary.get("status") != "finished":
+            return False
+        return bool(summary.get("reached_target")) or summary.get("steps", 0) >= config.total_steps
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel holds the lock, so it ends with its process however that ends."""
+        lock = filelock.FileLock(self.path / LOCK, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"{self.path} is in use: another process is training in it") from None
+        except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def note_start(self, config: Config, sweep: list[Point], step: int) -> None:
+        start = Start.model_validate(
+            {
+                "step": step,
+                "total_steps": config.total_steps,
+                "time": datetime.now(UTC).isoformat(timespec="seconds"),
+                "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
+                **machine(),
+            }
+        )
+        plugins = {registry.selected(config, kind).plugin for kind in SELECTORS}
+        record = Record(
+            plugins=sorted(module for module in plugins if module),
+            factories=_passed_factories(config),
+            sweep=sweep,
+            starts=[*(self.record().starts if self.holds_run() else []), start],
+        )
+        write_json(self.path / "run.json", record.model_dump())
+        write_atomically(self.path / "config.toml", to_toml(config).encode())

@@ -1,0 +1,184 @@
+"""What the host keeps track of for one folder, and when it writes it down."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from jaxrl.episodes import Episodes
+from jaxrl.evaluation import Episode
+from jaxrl.runs import logs
+from jaxrl.runs.arrays import Items
+from jaxrl.runs.checkpoints import Checkpoint
+from jaxrl.runs.curve import draw_curve
+from jaxrl.runs.files import write_json
+from jaxrl.runs.folder import RunFolder
+from jaxrl.settings import Config
+
+RECENT_EPISODES = 20
+SECONDS_BETWEEN_CURVES = 60
+
+
+@dataclass
+class Notes:
+    """Saved with each checkpoint. The lists have an item for each seed."""
+
+    recent: list[list[float]]
+    reached_target: list[bool]
+    fingerprints: list[str | None]
+    lengths: dict[str, int] = field(default_factory=dict)
+    seconds: float = 0.0
+    training_seconds: float = 0.0
+    evaluation_due: bool = False
+    # Since the last row of metrics:
+    window_sums: dict[str, list[float]] = field(default_factory=dict)
+    window_updates: int = 0
+    window_seconds: float = 0.0
+
+
+def _number(value: float) -> str:
+    """The shortest text that reads back as the same float32."""
+    return str(np.float32(value))
+
+
+class Journal:
+    def __init__(
+        self, folder: RunFolder, config: Config, checkpoint: Checkpoint | None, started: float
+    ) -> None:
+        self.folder, self.config = folder, config
+        self.logs = logs.Logs(folder.path, config.seeds)
+        count = len(config.seeds)
+        fresh = Notes([[] for _ in range(count)], [False] * count, [None] * count)
+        self.notes = Notes(**checkpoint.notes) if checkpoint else fresh
+        self.step = self.saved_step = checkpoint.step if checkpoint else 0
+        self._origin = started - self.notes.seconds
+        self._saved_at = self._drawn_at = time.monotonic()
+        self.logs.check_reaches(self.notes.lengths)
+
+    def open(self, metric_names: list[str]) -> None:
+        """Puts the folder back as it was just after the checkpoint."""
+        self.write_summary("stopped")
+        self.logs.rewind(self.notes.lengths, metric_names)
+        if self.step:
+            self._add_fingerprints()
+        self.folder.checkpoints.set_aside_after(self.step)
+
+    @property
+    def recent_return(self) -> float | None:
+        """Averaged over the seeds, once each has finished an episode."""
+        return fmean(map(fmean, self.notes.recent)) if all(self.notes.recent) else None
+
+    @property
+    def complete(self) -> bool:
+        return self.step >= self.config.total_steps or all(self.notes.reached_target)
+
+    @property
+    def checkpoint_due(self) -> bool:
+        every = self.config.checkpoint_every
+        overdue = time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
+        return overdue or self.step // every > self.saved_step // every
+
+    def add_update(
+        self, metrics: dict[str, np.ndarray], episodes: Episodes, seconds: float
+    ) -> None:
+        """Takes arrays that lead with the seed."""
+        self._add_episodes(episodes)
+        self.step += self.config.steps_per_update
+        notes = self.notes
+        for name, values in metrics.items():
+            total = np.add(notes.window_sums.get(name, 0.0), values, dtype=float)
+            notes.window_sums[name] = total.tolist()
+        notes.window_updates += 1
+        notes.window_seconds += seconds
+        notes.training_seconds += seconds
+        if self._just_passed(self.config.log_every):
+            self.add_metrics()
+        notes.evaluation_due = self._just_passed(self.config.eval_every)
+
+    def _just_passed(self, interval: int) -> bool:
+        return interval > 0 and self.step % interval < self.config.steps_per_update
+
+    def _add_episodes(self, episodes: Episodes) -> None:
+        rows, target = [], self.config.target_return
+        for t, lane, env in np.argwhere(episodes.finished.swapaxes(0, 1)).tolist():
+            score, length = float(episodes.score[lane, t, env]), int(episodes.length[lane, t, env])
+            step = self.step + (t + 1) * self.config.env.num_envs
+            rows.append((self.config.seeds[lane], step, _number(score), length))
+            recent = self.notes.recent[lane] = [*self.notes.recent[lane], score][-RECENT_EPISODES:]
+            if target is not None and len(recent) == RECENT_EPISODES and fmean(recent) >= target:
+                self.notes.reached_target[lane] = True
+        if rows:
+            self.logs.add_rows(logs.EPISODES, rows)
+
+    def add_metrics(self) -> None:
+        """A row for each seed, of means over the updates since the last one."""
+        notes, seeds = self.notes, self.config.seeds
+        if not notes.window_updates:
+            return
+        rate = (
+            notes.window_updates * self.config.steps_per_update * len(seeds) / notes.window_seconds
+        )
+        rows, seconds = [], f"{time.monotonic() - self._origin:.3f}"
+        for lane, seed in enumerate(seeds):
+            sums = sorted(notes.window_sums.items())
+            means = {name: values[lane] / notes.window_updates for name, values in sums}
+            rows.append((seed, self.step, seconds, f"{rate:.1f}", *map(_number, means.values())))
+            if notes.recent[lane]:
+                means["recent_return"] = fmean(notes.recent[lane])
+            self.logs.add_scalars(seed, self.step, means | {"steps_per_second": rate})
+        self.logs.add_rows(logs.METRICS, rows)
+        notes.window_sums, notes.window_updates, notes.window_seconds = {}, 0, 0.0
+
+    def add_evaluation(self, by_seed: list[list[Episode]]) -> None:
+        for seed, episodes in zip(self.config.seeds, by_seed, strict=True):
+            rows = [(seed, self.step, _number(score), length) for score, length in episodes]
+            self.logs.add_rows(logs.EVALUATIONS, rows)
+            mean = fmean(episode.score for episode in episodes)
+            self.logs.add_scalars(seed, self.step, {"evaluation_return": mean})
+        self.notes.evaluation_due = False
+
+    def save(self, items: Items, fingerprints: list[str]) -> None:
+        notes = asdict(self.notes) | {
+            "fingerprints": fingerprints,
+            "lengths": self.logs.mark(),
+            "seconds": time.monotonic() - self._origin,
+        }
+        self.folder.checkpoints.save(Checkpoint(self.step, items, notes), self.recent_return)
+        self.notes, self.saved_step, self._saved_at = Notes(**notes), self.step, time.monotonic()
+
+    def after_save(self) -> None:
+        self._add_fingerprints()
+        self.write_summary("stopped")  # True if the process were killed now.
+        self.folder.checkpoints.prune(self.config.keep_checkpoints)
+        if time.monotonic() - self._drawn_at > SECONDS_BETWEEN_CURVES:
+            self.draw()
+
+    def _add_fingerprints(self) -> None:
+        pairs = zip(self.config.seeds, self.notes.fingerprints, strict=True)
+        self.logs.add_rows(logs.FINGERPRINTS, [(seed, self.step, value) for seed, value in pairs])
+
+    def draw(self) -> None:
+        draw_curve(self.folder.path, f"{self.config.label} on {self.config.env.id}")
+        self._drawn_at = time.monotonic()
+
+    def write_summary(self, status: str, **more: Any) -> None:
+        notes = self.notes
+        seeds = zip(self.config.seeds, notes.recent, notes.fingerprints, strict=True)
+        steps = self.step * len(self.config.seeds)
+        summary = {
+            "status": status,
+            "steps": self.step,
+            "seconds": round(time.monotonic() - self._origin, 3),
+            "steps_per_second": round(steps / notes.training_seconds, 1) if steps else 0.0,
+            "reached_target": all(notes.reached_target),
+            "seeds": {
+                str(seed): {
+                    "recent_return": fmean(recent) if recent else None,
+                    "fingerprint": value,
+                }
+                for seed, recent, value in seeds
+            },
+        }
+        write_json(self.folder.path / "summary.json", summary | more)

@@ -1,0 +1,125 @@
+"""All of a run's seeds, at every point of a sweep, as lanes of one vmap."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.config.changes import Point, tracing
+from jaxrl.envs.callback import original_errors
+from jaxrl.episodes import Episodes
+from jaxrl.errors import InputError
+from jaxrl.runs.arrays import Items, fingerprint, pack, unpack
+from jaxrl.runs.memory import check_fits
+from jaxrl.settings import Config
+from jaxrl.training import Loop
+from jaxrl.types import Metrics, Progress, TrainState, Tree
+
+
+class Report(NamedTuple):
+    """What one update tells the host, with a row for each lane."""
+
+    metrics: dict[str, np.ndarray]
+    episodes: Episodes
+    finite: dict[str, np.ndarray]
+
+
+def _over_lanes(function: Callable[..., Tree], *arguments: Tree) -> Tree:
+    """One lane runs without vmap, so that it gives the bits of `train(key)`."""
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(function)(*arguments)
+    result = function(*jax.tree.map(lambda x: x[0], arguments))
+    return jax.tree.map(lambda x: x[None], result)
+
+
+class Lanes:
+    """Building this traces the whole update, and so finds most errors before a file is written.
+
+    Every leaf of its states leads with the lane, and their `step` is None: the host counts.
+    """
+
+    def __init__(self, config: Config, sweep: list[Point]) -> None:
+        self.config, self.loop = config, Loop(config)
+        points = sweep or [{}]
+        check_fits(self.loop, len(points) * len(config.seeds))
+        self._seeds = np.array(config.seeds * len(points), np.uint32)
+        self._values = {
+            key: np.repeat([point[key] for point in points], len(config.seeds)).astype(np.float32)
+            for key in points[0]
+        }
+        with tracing(self._values):
+            self._init = jax.jit(self._init_lanes)
+            self._shapes = self._init.eval_shape(self._seeds, self._values)
+            self._traced = jax.jit(self._advance_lanes, donate_argnums=0).trace(
+                self._shapes, self._values
+            )
+        self.metric_names = sorted(self._traced.out_info[1].metrics)
+
+    def _loop_at(self, values: dict[str, jax.Array]) -> Loop:
+        return Loop(self.config.replace(values)) if values else self.loop
+
+    def _init_lanes(self, seeds: jax.Array, values: Tree) -> TrainState:
+        def init(seed: jax.Array, values: Tree) -> TrainState:
+            return _uncounted(self._loop_at(values).init(jax.random.key(seed)))
+
+        return _over_lanes(init, seeds, values)
+
+    def _advance_lanes(self, states: TrainState, values: Tree) -> tuple[TrainState, Report]:
+        updates = states.updates[0]  # Unbatched, so that it can steer control flow.
+
+        def advance(state: TrainState, values: Tree) -> tuple[TrainState, Report]:
+            state = state._replace(updates=updates, step=self.loop.steps_after(updates))
+            state, metrics, episodes = self._loop_at(values).advance(state)
+            return _uncounted(state), Report(metrics, episodes, _finite(state, metrics))
+
+        return _over_lanes(advance, states, values)
+
+    def compile(self) -> None:
+        self._advance = self._traced.lower().compile()
+
+    def init(self) -> TrainState:
+        with original_errors():
+            return jax.block_until_ready(self._init(self._seeds, self._values))
+
+    def advance(self, state: TrainState) -> tuple[TrainState, Report]:
+        with original_errors():
+            state, report = self._advance(state, self._values)
+            return state, jax.device_get(report)
+
+    def of_point(self, tree: Tree, point: int) -> Tree:
+        """The lanes of one point of the sweep: a lane for each seed."""
+        count = len(self.config.seeds)
+        return jax.tree.map(lambda x: x[point * count : (point + 1) * count], tree)
+
+    def fingerprints(self, state: TrainState, point: int) -> list[str]:
+        params = self.of_point(state.params, point)
+        return [fingerprint(lane(params, i)) for i in range(len(self.config.seeds))]
+
+    def pack(self, state: TrainState) -> Items:
+        return pack(self.loop, state)
+
+    def unpack(self, by_point: list[Items], progress: Progress) -> TrainState:
+        items = jax.tree.map(lambda *parts: np.concatenate(parts), *by_point)
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self._shapes)
+        return _uncounted(unpack(self.loop, one, items, progress))
+
+
+def lane(tree: Tree, index: int) -> Tree:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def _uncounted(state: TrainState) -> TrainState:
+    return state._replace(step=None)  # type: ignore[arg-type]
+
+
+def _finite(state: TrainState, metrics: Metrics) -> Tree:
+    for name, value in metrics.items():
+        if jnp.shape(value):
+            raise InputError(f"the agent's metric {name!r} should be a scalar")
+    losses = [value for name, value in metrics.items() if "loss" in name]
+    return {
+        name: jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)], bool).all()
+        for name, tree in {"a loss": losses, "a weight": state.params}.items()
+    }

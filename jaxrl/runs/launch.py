@@ -1,0 +1,165 @@
+"""Starts or resumes a run, or all the runs of a sweep."""
+
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl.config import override
+from jaxrl.config.changes import Point, folder_name
+from jaxrl.config.determinism import request_determinism
+from jaxrl.errors import InputError, RunError
+from jaxrl.runs.checkpoints import Checkpoint
+from jaxrl.runs.display import progress_bar, say
+from jaxrl.runs.driver import Driver
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.journal import Journal
+from jaxrl.runs.lanes import Lanes
+from jaxrl.runs.logs import read_fingerprints
+from jaxrl.runs.signals import StopRequest, held_signals
+from jaxrl.settings import Config
+from jaxrl.types import TrainState
+
+
+class Member(NamedTuple):
+    folder: RunFolder
+    config: Config
+
+
+Members = dict[int, Member]  # By point of the sweep. An ordinary run is point 0 of none.
+
+
+def _name(point: Point) -> str:
+    return ",".join(f"{key}={value}" for key, value in point.items())
+
+
+def point_of(config: Config, sweep: list[Point]) -> int:
+    """Which of a sweep's points a run's settings are at."""
+    values = config.flat()
+    return next((i for i, point in enumerate(sweep) if point.items() <= values.items()), 0)
+
+
+def start(
+    config: Config, out: str | os.PathLike[str] | None, sweep: list[Point]
+) -> list[RunFolder]:
+    folder = RunFolder(Path("runs", folder_name(config, sweep)) if out is None else out)
+    if not sweep:
+        sweep = folder.record().sweep if folder.holds_run() else []
+        return _launch({point_of(config, sweep): Member(folder, config)}, sweep)
+    if folder.holds_run():
+        raise InputError(f"{folder.path} holds a run that is no sweep; choose another with --out")
+    members = {}
+    for index, point in enumerate(sweep):
+        own = override(config, point | {"label": f"{config.label} {_name(point)}"})
+        members[index] = Member(RunFolder(folder.path / _name(point)), own)
+    return _launch(members, sweep)
+
+
+def resume(path: Path, overrides: Mapping[str, Any]) -> list[RunFolder]:
+    """Takes a run's folder, or a sweep's."""
+    folders = [RunFolder(path)]
+    if not folders[0].holds_run():
+        inside = [RunFolder(record.parent) for record in sorted(path.glob("*=*/run.json"))]
+        folders = inside or folders
+    sweep = folders[0].record().sweep
+    members = {}
+    for folder in folders:
+        saved = folder.config()
+        members[point_of(saved, sweep)] = Member(folder, override(saved, overrides))
+    return _launch(members, sweep)
+
+
+def _launch(members: Members, sweep: list[Point]) -> list[RunFolder]:
+    started = time.monotonic()
+    if _has_work(members, sweep):
+        config = next(iter(members.values())).config
+        if config.deterministic:
+            request_determinism()
+        lanes = Lanes(config, sweep)
+        with held_signals() as stop, contextlib.ExitStack() as locks:
+            for folder, _ in members.values():
+                locks.enter_context(folder.locked())
+            if _has_work(members, sweep):  # Another process may have been here meanwhile.
+                _train(members, sweep, lanes, stop, started)
+    return [folder for folder, _ in members.values()]
+
+
+def _has_work(members: Members, sweep: list[Point]) -> bool:
+    for folder, config in members.values():
+        folder.check_usable(config, sweep)
+    if not all(folder.is_finished(config) for folder, config in members.values()):
+        return True
+    for folder, _ in members.values():
+        reason = (
+            "reached its target_return" if folder.summary().get("reached_target") else "finished"
+        )
+        say(f"{folder.path} has already {reason}; nothing to do")
+    return False
+
+
+def _train(
+    members: Members, sweep: list[Point], lanes: Lanes, stop: StopRequest, started: float
+) -> None:
+    checkpoints = _newest_in_common(members)
+    journals = {
+        point: Journal(folder, config, checkpoints.get(point), started)
+        for point, (folder, config) in members.items()
+    }
+    try:
+        for journal in journals.values():
+            journal.folder.note_start(journal.config, sweep, journal.step)
+            journal.open(lanes.metric_names)
+            verb = f"resuming from step {journal.step:,}" if journal.step else "starting"
+            say(f"{verb} in {journal.folder.path}")
+        lanes.compile()
+        stop.check()
+        state = _restore(lanes, checkpoints, len(sweep) or 1, stop) if checkpoints else lanes.init()
+        del checkpoints
+        Driver(lanes, journals, state, stop).drive()
+    except (KeyboardInterrupt, SystemExit):
+        for journal in journals.values():
+            say(
+                f"stopped at step {journal.saved_step:,}; "
+                f"go on with: jaxrl resume {shlex.quote(str(journal.folder.path))}"
+            )
+        raise
+    except Exception as error:
+        for journal in journals.values():
+            with contextlib.suppress(OSError):
+                if (journal.folder.path / "config.toml").exists():
+                    journal.write_summary("failed", error=str(error))
+        if isinstance(error, OSError) and error.errno:
+            raise RunError(f"the run cannot go on: {error}; its checkpoints are kept") from error
+        raise
+
+
+def _newest_in_common(members: Members) -> dict[int, Checkpoint]:
+    """The newest step at which every folder has a whole checkpoint; nothing for a new run."""
+    # Fingerprints follow their checkpoint, so without any, at most the first save was under way.
+    never_saved = not any(read_fingerprints(folder.path) for folder, _ in members.values())
+    if never_saved and not all(folder.checkpoints.steps() for folder, _ in members.values()):
+        return {}
+    step = float("inf")
+    while True:
+        found = {p: m.folder.checkpoints.load_newest(at_most=step) for p, m in members.items()}
+        step = min(checkpoint.step for checkpoint in found.values())
+        if all(checkpoint.step == step for checkpoint in found.values()):
+            return found
+
+
+def _restore(
+    lanes: Lanes, checkpoints: dict[int, Checkpoint], points: int, stop: StopRequest
+) -> TrainState:
+    # A lane's rounding depends on the vmap's width but not on its neighbours. So a run that is
+    # resumed without the rest of its sweep fills their lanes with copies of itself.
+    filler = next(iter(checkpoints.values()))
+    with progress_bar("replaying emulators") as bar:
+
+        def progress(done: int, total: int) -> None:
+            stop.check()
+            bar.show(done, total)
+
+        return lanes.unpack([checkpoints.get(p, filler).items for p in range(points)], progress)

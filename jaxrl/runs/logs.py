@@ -1,0 +1,93 @@
+"""The CSV and TensorBoard files. They only grow, so their lengths mark a point to return to."""
+
+import csv
+import os
+import struct
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboardX.proto import event_pb2, summary_pb2
+from tensorboardX.record_writer import masked_crc32c
+
+from jaxrl.errors import InputError
+from jaxrl.runs.files import sync
+
+EPISODES, EVALUATIONS = "episodes.csv", "evaluations.csv"
+METRICS, FINGERPRINTS = "metrics.csv", "fingerprints.csv"
+EPISODE_COLUMNS = ("seed", "step", "episode_return", "episode_length")
+
+
+def _events_file(seed: int) -> str:
+    return f"tensorboard/seed_{seed}/events.out.tfevents.jaxrl"
+
+
+class Logs:
+    def __init__(self, folder: Path, seeds: Sequence[int]) -> None:
+        self.folder, self.seeds = folder, seeds
+        self.names = [EPISODES, EVALUATIONS, METRICS, FINGERPRINTS, *map(_events_file, seeds)]
+
+    def _length(self, name: str) -> int:
+        path = self.folder / name
+        return path.stat().st_size if path.exists() else 0
+
+    def check_reaches(self, lengths: dict[str, int]) -> None:
+        for name in (EPISODES, EVALUATIONS, METRICS, FINGERPRINTS):
+            if self._length(name) < lengths.get(name, 0):
+                raise InputError(
+                    f"{self.folder / name} has lost rows since the checkpoint was saved; "
+                    "put it back to resume this run"
+                )
+
+    def rewind(self, lengths: dict[str, int], metric_names: Sequence[str]) -> None:
+        """Drops what was written after the mark. An empty mark begins the files anew."""
+        for name in self.names:
+            path = self.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+            os.truncate(path, min(self._length(name), lengths.get(name, 0)))
+        if not lengths:
+            self.add_rows(EPISODES, [EPISODE_COLUMNS])
+            self.add_rows(EVALUATIONS, [EPISODE_COLUMNS])
+            self.add_rows(METRICS, [("seed", "step", "seconds", "steps_per_second", *metric_names)])
+            self.add_rows(FINGERPRINTS, [("seed", "step", "fingerprint")])
+        for seed in self.seeds:
+            if not self._length(_events_file(seed)):
+                self._add_event(seed, file_version="brain.Event:2")
+
+    def mark(self) -> dict[str, int]:
+        for name in self.names:
+            sync(self.folder / name)
+        return {name: self._length(name) for name in self.names}
+
+    def add_rows(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
+        with (self.folder / name).open("a", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows(rows)
+
+    def add_scalars(self, seed: int, step: int, scalars: dict[str, float]) -> None:
+        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+        self._add_event(seed, step=step, summary=summary_pb2.Summary(value=values))
+
+    def _add_event(self, seed: int, **fields: Any) -> None:
+        # tensorboardX's own writer cannot append, and its thread would hide a full disk.
+        event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
+        parts = (struct.pack("<Q", len(event)), event)
+        with (self.folder / _events_file(seed)).open("ab") as file:
+            file.write(b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))
+
+
+def read_fingerprints(folder: Path) -> dict[int, dict[int, str]]:
+    """By step and then seed. A last line that a crash cut short is left out."""
+    path = folder / FINGERPRINTS
+    lines = path.read_text("utf-8", "replace").splitlines(keepends=True) if path.exists() else []
+    found: dict[int, dict[int, str]] = {}
+    for number, line in enumerate(lines[1:], start=2):
+        try:
+            seed, step, fingerprint = line.strip().split(",")
+            if line.endswith("\n") or len(fingerprint) == 64:
+                found.setdefault(int(step), {})[int(seed)] = fingerprint
+        except ValueError:
+            if line.endswith("\n") and line.strip():
+                raise InputError(f"{path}: line {number} is not seed,step,fingerprint") from None
+    return found

@@ -1,0 +1,87 @@
+"""Trains a run again from its folder's record, and compares the fingerprints. Writes nothing."""
+
+from pathlib import Path
+
+from jaxrl.errors import InputError, RunError
+from jaxrl.runs.display import progress_bar, say
+from jaxrl.runs.folder import Record, RunFolder, Start
+from jaxrl.runs.lanes import Lanes
+from jaxrl.runs.launch import point_of
+from jaxrl.runs.logs import read_fingerprints
+from jaxrl.runs.provenance import machine
+from jaxrl.runs.signals import held_signals
+from jaxrl.settings import flatten
+
+
+def verify(path: Path, steps: int | None = None) -> str:
+    """Says what is identical, or raises a RunError that says where the runs part."""
+    folder = RunFolder(path)
+    config, record = folder.config(), folder.record()
+    expected = _expected(folder, steps, config.steps_per_update)
+    point, last = point_of(config, record.sweep), max(expected)
+
+    def lanes_at(step: int) -> Lanes:
+        total_steps = _start_at(record, step).total_steps
+        lanes = Lanes(config.replace({"total_steps": total_steps}), record.sweep)
+        lanes.compile()
+        return lanes
+
+    lanes, agreed = lanes_at(0), 0
+    with held_signals() as stop, progress_bar("verifying", copies=len(config.seeds)) as bar:
+        state = lanes.init()
+        for before in range(0, last, config.steps_per_update):
+            stop.check()
+            # Raising total_steps stretched the schedules from that step on.
+            if _start_at(record, before).total_steps != lanes.config.total_steps:
+                lanes = lanes_at(before)
+            state, _ = lanes.advance(state)
+            step = before + config.steps_per_update
+            bar.show(step, last)
+            if step in expected:
+                found = dict(zip(config.seeds, lanes.fingerprints(state, point), strict=True))
+                if odd := [
+                    seed for seed, value in expected[step].items() if found.get(seed) != value
+                ]:
+                    lanes.loop.env.close(state.env)
+                    raise RunError(_mismatch(record, odd, agreed, step))
+                say(f"step {step}: identical")
+                agreed = step
+        lanes.loop.env.close(state.env)
+    return f"identical: {len(expected)} checkpoints of {path}, up to step {last}"
+
+
+def _expected(folder: RunFolder, steps: int | None, per_update: int) -> dict[int, dict[int, str]]:
+    recorded = read_fingerprints(folder.path)
+    if not recorded:
+        raise InputError(f"{folder.path} has no fingerprints to compare with")
+    if odd := [step for step in recorded if step % per_update or step <= 0]:
+        raise RunError(f"the runs differ: these settings never reach the recorded step {odd[0]}")
+    # As total_steps is, the limit is rounded up to a whole update.
+    wanted = {s: v for s, v in recorded.items() if steps is None or s - per_update < steps}
+    if not wanted:
+        raise InputError(
+            f"--steps {steps} is before the first fingerprint, at step {min(recorded)}"
+        )
+    return wanted
+
+
+def _start_at(record: Record, step: int) -> Start:
+    """The start or resumption that trained on from this step."""
+    return next(
+        (start for start in reversed(record.starts) if start.step <= step), record.starts[0]
+    )
+
+
+def _mismatch(record: Record, seeds: list[int], agreed: int, step: int) -> str:
+    now = flatten(machine())
+    changes = {
+        f"{key} was {then.get(key)} and is {value}"
+        for then in (flatten(start.model_dump()) for start in record.starts if start.step < step)
+        for key, value in now.items()
+        if then.get(key) != value
+    }
+    causes = "; ".join(sorted(changes)) or "none; were config.toml or a plug-in edited?"
+    return (
+        f"the runs part after step {agreed}: at step {step} the weights differ for seed "
+        f"{', '.join(map(str, seeds))}.\nDifferences in versions or hardware: {causes}"
+    )

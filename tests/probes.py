@@ -1,0 +1,55 @@
+"""Tiny environments that each expose one bug."""
+
+import jax
+import jax.numpy as jnp
+
+import jaxrl
+
+TWO_ACTIONS = jaxrl.DiscreteSpec(2)
+
+
+def probe(length, reward, actions=TWO_ACTIONS, terminates=True):
+    """Episodes of `length` steps, paid `reward(cue, time, action)` at each.
+
+    The observation is the time, one-hot, and a random cue of -1 or 1 that only the first shows.
+    """
+
+    def make(settings):
+        n = settings.num_envs
+
+        def observe(key, cue, time, pay):
+            shown = jnp.where(time == 0, cue, 0)[:, None]
+            obs = jnp.concatenate([jax.nn.one_hot(time, length + 1), shown], -1)
+            last = time == length
+            discount = 1 - (last & terminates).astype(jnp.float32)
+            return (key, cue, time), jaxrl.TimeStep(obs, pay, discount, time == 0, last, {})
+
+        def reset(key):
+            key, draw = jax.random.split(key)
+            cue = jax.random.rademacher(draw, (n,), jnp.float32)
+            return observe(key, cue, jnp.zeros(n, jnp.int32), jnp.zeros(n))
+
+        def step(state, action):
+            key, cue, time = state
+            (key, new_cue, _), _ = reset(key)
+            over = time == length
+            pay = jnp.where(over, 0, reward(cue, time, action)).astype(jnp.float32)
+            return observe(key, jnp.where(over, new_cue, cue), jnp.where(over, 0, time + 1), pay)
+
+        return jaxrl.Env(n, jaxrl.ArraySpec((length + 2,)), actions, reset, step)
+
+    return make
+
+
+def guessed(cue, action):
+    return (action == 1) == (cue > 0)
+
+
+late_reward = probe(2, lambda cue, time, action: time == 1)
+match_the_cue = probe(1, lambda cue, time, action: guessed(cue, action))
+recall_the_cue = probe(4, lambda cue, time, action: (time == 3) & guessed(cue, action))
+aim = probe(
+    1,
+    lambda cue, time, action: -((action[:, 0] - 2 - 0.6 * cue) ** 2),
+    jaxrl.BoxSpec((1.0,), (3.0,)),
+)

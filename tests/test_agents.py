@@ -1,0 +1,189 @@
+"""One suite over every agent, then what is particular to each."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import probes
+import pytest
+from helpers import identical
+
+import jaxrl
+from jaxrl.agents import a2c, batch
+from jaxrl.registry import components, with_factories
+from jaxrl.training import Loop
+from jaxrl.types import Explore
+
+AGENTS = [name for name, component in components["agent"].items() if not component.plugin]
+RATES = {"ppo": 3e-3, "a2c": 3e-2, "reinforce": 1e-2}
+KEY = jax.random.key(0)
+
+
+def config_for(agent, **settings):
+    overrides = {
+        "total_steps": 80_000,
+        "env.num_envs": 16,
+        "agent.rollout_length": 16,
+        "agent.learning_rate": RATES[agent],
+        "agent.gamma": 0.5,
+        "network.hidden_sizes": 16,
+    }
+    changes = {key.replace("__", "."): value for key, value in settings.items()}
+    return jaxrl.load_config(f"{agent}/cartpole", overrides | changes)
+
+
+def trained(config, env):
+    state, metrics = jaxrl.make_train(config, env=env)(KEY)
+    return jaxrl.make_trainer(config, env=env).policy(state), metrics
+
+
+def first_rollout(config, env):
+    loop = Loop(with_factories(config, env=env))
+    state, rollout, _ = jax.jit(loop.collect)(jax.jit(loop.init)(KEY))
+    return loop, state, rollout
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_learns_a_value_and_its_discount(agent):
+    policy, metrics = trained(config_for(agent), probes.late_reward)
+    env = probes.late_reward(policy.config.env)
+    state, start = env.reset(KEY)
+    _, middle = env.step(state, jnp.zeros(16, int))
+    for timestep, expected in [(start, 0.5), (middle, 1.0)]:
+        extras = policy.agent.act(policy.params, {}, timestep, KEY, 0, Explore.GREEDY)[2]
+        np.testing.assert_allclose(extras.value, expected, atol=0.03)
+    assert metrics["explained_variance"][-1] > 0.95
+    assert {"entropy", "policy_loss", "value_loss"} <= metrics.keys()
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_learns_a_discrete_policy(agent):
+    policy, _ = trained(config_for(agent), probes.match_the_cue)
+    assert jaxrl.evaluate(policy, 200).mean() > 0.95
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_learns_a_continuous_policy_within_asymmetric_bounds(agent):
+    policy, _ = trained(config_for(agent), probes.aim)
+    assert jaxrl.evaluate(policy, 20, greedy=True).min() > -0.05
+
+
+@pytest.mark.parametrize(
+    ("agent", "memory"),
+    [("ppo", "none"), ("ppo", "lstm"), ("a2c", "lnlstm"), ("reinforce", "lstm")],
+)
+def test_only_a_memory_recalls_a_cue(agent, memory):
+    config = config_for(agent, network__memory=memory, network__shared=True, agent__gamma=0.9)
+    score = jaxrl.evaluate(trained(config, probes.recall_the_cue)[0], 400).mean()
+    assert score < 0.6 if memory == "none" else score > 0.95
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("memory", ["none", "lstm"])
+def test_nothing_is_learned_from_the_reset_row(agent, memory):
+    config = config_for(
+        agent,
+        network__memory=memory,
+        network__normalize_observations=True,
+        agent__normalize_rewards=True,
+    )
+    loop, state, rollout = first_rollout(config, probes.recall_the_cue)
+    learn = jax.jit(loop.learn)
+
+    def spoil(rows):
+        steps, extras = rollout.timesteps, rollout.extras
+        steps = steps._replace(
+            obs=steps.obs.at[:-1].add(7.0 * rows[..., None]),
+            reward=steps.reward.at[1:].add(100.0 * rows),
+        )
+        extras = extras._replace(
+            sample=jnp.where(rows, 1 - extras.sample, extras.sample),
+            log_prob=extras.log_prob - 500 * rows,
+            value=extras.value + 9 * rows,
+        )
+        return rollout._replace(timesteps=steps, extras=extras)
+
+    assert not rollout.valid.all()
+    assert identical(learn(state, rollout), learn(state, spoil(~rollout.valid)))
+    assert not identical(learn(state, rollout), learn(state, spoil(rollout.valid)))
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("env", ["CartPole-v1", "Hopper-v4", "Pong-v5"])
+def test_an_update_keeps_the_states_types(agent, env):
+    trainer = jaxrl.make_trainer(config_for(agent, env__id=env, agent__normalize_rewards=True))
+    before = trainer.init.eval_shape(KEY)
+    after, metrics = trainer.update.eval_shape(before)
+    assert before == after
+    assert not any(leaf.weak_type for leaf in jax.tree.leaves(after))
+    assert all(value.shape == () for value in metrics.values())
+
+
+def test_ppo_starts_each_update_on_policy_even_with_a_memory():
+    config = config_for("ppo", agent__learning_rate=0, network__memory="lstm")
+    loop, state, _ = first_rollout(config, probes.recall_the_cue)
+    # Larger weights make the policy depend on its memory.
+    params = jax.tree.map(lambda x: 4 * x, state.params)
+    _, metrics = jax.jit(loop.update)(state._replace(agent=state.agent._replace(params=params)))
+    assert metrics["kl"] < 1e-7
+    assert metrics["clip_fraction"] == 0
+
+
+def test_ppo_stops_pushing_once_the_ratio_is_clipped():
+    def kl_after_many_epochs(clip):
+        config = config_for("ppo", agent__clip=clip, agent__epochs=40, agent__learning_rate=1e-3)
+        loop, state, rollout = first_rollout(config, probes.match_the_cue)
+        return jax.jit(loop.learn)(state, rollout)[1]["kl"]
+
+    assert kl_after_many_epochs(0.05) < 0.2 * kl_after_many_epochs(10.0)
+
+
+def test_rmsprop_has_tensorflows_form():
+    gradient = jnp.array([1e-3, 2.0])
+    direction, _ = a2c.RMSPROP.update(gradient, a2c.RMSPROP.init(gradient))
+    expected = gradient / np.sqrt(0.99 + 0.01 * gradient**2 + 1e-5)
+    np.testing.assert_allclose(direction, expected, rtol=1e-6)
+
+
+def test_the_learning_rate_falls_linearly():
+    _, metrics = trained(config_for("a2c", total_steps=1024), probes.late_reward)
+    np.testing.assert_allclose(metrics["learning_rate"], [0.03, 0.0225, 0.015, 0.0075], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("points", "used"), [(False, 0), (True, 10 / 16)])
+def test_reinforce_uses_only_returns_that_end_in_the_rollout(points, used):
+    env = probes.probe(100, lambda cue, time, action: (time == 9) * (action + 1.0))
+    loop, state, rollout = first_rollout(
+        config_for("reinforce", agent__reward_ends_return=points), env
+    )
+    after, metrics = jax.jit(loop.learn)(state, rollout)
+    assert metrics["used_fraction"] == used
+    assert identical(after.agent, state.agent) == (used == 0)
+
+
+def test_normalised_rewards_make_an_agent_blind_to_their_scale():
+    def weights(scale):
+        env = probes.probe(3, lambda cue, time, action: scale * probes.guessed(cue, action))
+        config = config_for("a2c", total_steps=1024, agent__normalize_rewards=True)
+        return trained(config, env)[0].params
+
+    small, large = weights(1.0), weights(256.0)
+    assert large["rewards_seen"].variance == pytest.approx(small["rewards_seen"].variance * 256**2)
+    for ours, theirs in zip(*(jax.tree.leaves(x["inner"]) for x in (small, large)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_micro_batches_add_up_to_the_whole_gradient(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    rng = np.random.default_rng(0)
+    obs, valid = rng.random((2, 96, 3, 3, 1), np.float32), rng.random((2, 96)) < 0.7
+    rows = batch.Batch(*[None] * len(batch.Batch._fields))._replace(obs=obs, valid=valid)
+    sizes = []
+
+    def terms(weight, part):
+        sizes.append(part.valid.size)
+        return {"loss": weight**2 * part.obs.sum((2, 3, 4))}
+
+    gradient, means = batch.mean_gradient(terms, jnp.array(3.0), rows)
+    mean = obs.sum((2, 3, 4))[valid].mean()
+    assert sizes == [batch.MICRO_BATCH_ROWS]
+    np.testing.assert_allclose([gradient, means["loss"]], [6 * mean, 9 * mean], rtol=1e-5)

@@ -1,0 +1,81 @@
+import jax
+import numpy as np
+import pytest
+from helpers import identical, play, random_actions
+
+import jaxrl
+from jaxrl.envs import atari
+
+
+def steps_of(env, actions, seed=0):
+    state, steps = play(env, env.reset(jax.random.key(seed))[0], actions)
+    env.close(state)
+    return jax.device_get(steps)
+
+
+@pytest.mark.parametrize(("protocol", "episodes_a_game"), [("classic", 5), ("sticky", 1)])
+def test_a_life_ends_an_episode_only_in_the_classic_protocol(
+    protocol, episodes_a_game, short_generations
+):
+    env = jaxrl.make_env("Breakout-v5", protocol=protocol)
+    steps = steps_of(env, random_actions(env, 700))
+    first_end, second_end = np.flatnonzero(steps.info["game_over"])[:2]
+    assert steps.last[: first_end + 1].sum() == episodes_a_game
+    assert steps.last[: second_end + 1].sum() == 2 * episodes_a_game
+    assert (steps.discount[steps.last] == 0).all()
+
+
+@pytest.mark.parametrize(("protocol", "same_start"), [("classic", False), ("sticky", True)])
+def test_randomness_is_in_the_start_or_in_the_actions(protocol, same_start):
+    env = jaxrl.make_env("Pong-v5", num_envs=3, protocol=protocol, observation="ram")
+    actions = np.tile(random_actions(env, 60)[:, :1], (1, 3))
+    actions[0] = 0
+    ram = steps_of(env, actions).obs
+    assert (ram[0] == ram[0, 0]).all() == same_start
+    assert not (ram[-1] == ram[-1, 0]).all()
+
+
+def test_rewards_are_clipped_and_the_raw_ones_kept():
+    env = jaxrl.make_env("SpaceInvaders-v5")
+    steps = steps_of(env, random_actions(env, 200))
+    assert steps.info["raw_reward"].max() > 1
+    assert np.array_equal(steps.reward, np.sign(steps.info["raw_reward"]))
+
+
+def test_a_time_limit_ends_the_game_without_terminating(monkeypatch):
+    monkeypatch.setattr(atari, "MAX_GAME_STEPS", 10)
+    env = jaxrl.make_env("Pong-v5")
+    steps = steps_of(env, random_actions(env, 25))
+    assert np.flatnonzero(steps.info["game_over"]).tolist() == [9, 20]
+    assert np.array_equal(steps.last, steps.info["game_over"])
+    assert (steps.discount == 1).all()
+
+
+def test_a_game_lost_on_its_last_allowed_step_terminates(monkeypatch):
+    def first_ending():
+        env = jaxrl.make_env("Breakout-v5", protocol="sticky")
+        steps = steps_of(env, random_actions(env, 400))
+        index = np.flatnonzero(steps.info["game_over"])[0]
+        return int(index) + 1, steps.discount[index, 0]
+
+    length, _ = first_ending()
+    monkeypatch.setattr(atari, "MAX_GAME_STEPS", length)
+    assert first_ending() == (length, 0)
+
+
+def test_a_subset_of_actions_is_numbered_in_its_own_order():
+    subset, whole = jaxrl.make_env("Pong-v5", actions=[3, 2]), jaxrl.make_env("Pong-v5")
+    actions = random_actions(subset, 30)
+    assert subset.action_spec == jaxrl.DiscreteSpec(2)
+    assert identical(steps_of(subset, actions), steps_of(whole, 3 - actions))
+
+
+def test_frames_are_stacked_oldest_first_and_the_screen_is_in_colour():
+    env = jaxrl.make_env("Pong-v5", num_envs=2, frame_size=42)
+    state, steps = play(env, env.reset(jax.random.key(0))[0], random_actions(env, 20))
+    assert steps.obs.shape == (20, 2, 42, 42, 4)
+    assert np.array_equal(steps.obs[1:, ..., :3], steps.obs[:-1, ..., 1:])
+    screens = env.render(state)
+    assert screens.shape == (2, 210, 160, 3)
+    assert not np.array_equal(screens[..., 0], screens[..., 2])
+    env.close(state)

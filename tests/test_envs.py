@@ -1,0 +1,134 @@
+"""One suite over every kind of environment, then the bridge's own promises."""
+
+import corridor  # noqa: F401 (registers it)
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import identical, keys, play, random_actions
+
+import jaxrl
+from jaxrl.envs import bridge, emulators
+
+KEY = jax.random.key(0)
+KINDS = {
+    "classic": ("Breakout-v5", {}),
+    "sticky ram": ("Breakout-v5", {"protocol": "sticky", "observation": "ram", "actions": [1, 2]}),
+    "discrete control": ("CartPole-v1", {}),
+    "continuous control": ("Pendulum-v1", {}),
+    "box2d": ("LunarLander-v3", {}),
+    "mujoco": ("Hopper-v4", {}),
+    "jax": ("Corridor", {}),
+}
+
+
+@pytest.fixture(params=KINDS)
+def env(request, short_generations):
+    id, settings = KINDS[request.param]
+    return jaxrl.make_env(id, num_envs=2, **settings)
+
+
+def run(env, key, actions):
+    state, first = env.reset(key)
+    state, steps = play(env, state, actions)
+    env.close(state)
+    return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, steps)
+
+
+def test_timesteps_meet_the_contract(env):
+    actions = random_actions(env, 420)
+    steps = jax.jit(run, static_argnums=0)(env, KEY, actions)
+    assert steps.obs.shape == (421, 2, *env.observation_spec.shape)
+    assert steps.obs.dtype == env.observation_spec.dtype
+    assert steps.reward.dtype == steps.discount.dtype == np.float32
+    assert steps.last.any(0).all()
+    assert steps.first[0].all()
+    assert np.array_equal(steps.first[1:], steps.last[:-1])
+    assert not (steps.first & steps.last).any()
+    assert (steps.reward[steps.first] == 0).all()
+    assert (steps.discount[~steps.last] == 1).all()
+
+    ignored = np.asarray(steps.last[:-1])
+    actions[ignored] = random_actions(env, 420, seed=1)[ignored]
+    assert identical(steps, run(env, KEY, actions))
+
+
+def test_a_snapshot_goes_on_as_the_original_does(env):
+    state, _ = play(env, env.reset(KEY)[0], random_actions(env, 330))
+    twin = env.restore(env.snapshot(state))
+    more = random_actions(env, 150, seed=1)
+    (state, steps), (twin, twin_steps) = play(env, state, more), play(env, twin, more)
+    assert identical(steps, twin_steps)
+    env.close(state), env.close(twin)
+
+
+@pytest.mark.parametrize(("id", "steps"), [("Pong-v5", 30), ("CartPole-v1", 150)])
+def test_under_vmap_each_seed_sees_what_it_sees_alone(id, steps, short_generations):
+    env = jaxrl.make_env(id, num_envs=2)
+    actions = np.stack([random_actions(env, steps, seed) for seed in range(2)])
+    together = jax.jit(jax.vmap(lambda key, a: run(env, key, a)))(keys(4, 5), actions)
+    for lane, seed in enumerate((4, 5)):
+        alone = run(env, jax.random.key(seed), actions[lane])
+        assert identical(alone, jax.tree.map(lambda x, lane=lane: x[lane], together))
+    assert not np.array_equal(together.obs[0, 0], together.obs[1, 0])
+
+
+def test_vmap_nests():
+    env = jaxrl.make_env("CartPole-v1", num_envs=3)
+    actions = random_actions(env, 20)
+    grid = jax.vmap(jax.vmap(lambda key: run(env, key, actions).obs))(
+        keys(0, 1, 2, 3).reshape(2, 2)
+    )
+    assert np.array_equal(grid[1, 0], run(env, jax.random.key(2), actions).obs)
+
+
+def test_no_two_slots_seeds_or_generations_share_an_emulator_seed():
+    all_keys = np.asarray(jax.random.key_data(keys(*range(20))))
+    seeds = [
+        emulators.emulator_seed(k, i, g) for k in all_keys for i in range(16) for g in range(5)
+    ]
+    assert len(set(seeds)) == len(seeds)
+
+
+def test_a_replay_is_bounded_and_cuts_no_episode_short(short_generations):
+    env = jaxrl.make_env("Pendulum-v1", num_envs=2)
+    state, steps = play(env, env.reset(KEY)[0], random_actions(env, 2000))
+    assert np.flatnonzero(steps.last[:, 0]).tolist() == list(range(199, 2000, 201))
+    assert len(np.unique(steps.obs[steps.first], axis=0)) == steps.first.sum()
+    assert env.snapshot(state)["actions"].shape[1] <= 40 + 201
+    assert len(bridge._open[int(state[0])].pools) == 1
+    env.close(state)
+
+
+def test_a_replay_that_goes_astray_warns():
+    env = jaxrl.make_env("CartPole-v1")
+    state, _ = play(env, env.reset(KEY)[0], random_actions(env, 5))
+    snapshot = env.snapshot(state)
+    with pytest.warns(UserWarning, match="did not replay exactly"):
+        env.close(env.restore(snapshot | {"actions": 1 - snapshot["actions"]}))
+    env.close(state)
+
+
+def test_an_old_or_closed_state_is_an_error():
+    env = jaxrl.make_env("CartPole-v1", num_envs=2)
+    old, _ = env.reset(KEY)
+    state, _ = env.step(old, jnp.array([0, 1]))
+    with pytest.raises(ValueError, match="state is old"):
+        env.step(old, jnp.array([0, 1]))
+    with pytest.raises(ValueError, match="reset with 1 keys"):
+        env.step(jnp.stack([state, state]), jnp.zeros((2, 2), int))
+    env.close(state)
+    with pytest.raises(ValueError, match="state is closed"):
+        env.step(state, jnp.array([0, 1]))
+
+
+@pytest.mark.parametrize(
+    ("actions", "cause"),
+    [([0, 2], "out of range"), ([0, -1], "out of range"), ([0], "shape"), ([0.5, 1], "integers")],
+)
+def test_wrong_actions_are_refused_and_leave_the_state_usable(actions, cause):
+    env = jaxrl.make_env("CartPole-v1", num_envs=2)
+    state, _ = env.reset(KEY)
+    with pytest.raises(ValueError, match=cause):
+        env.step(state, jnp.array(actions))
+    env.close(env.step(state, jnp.array([0, 1]))[0])
