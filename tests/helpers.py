@@ -1,7 +1,7 @@
 import contextlib
-import csv
 import io
-import json
+import itertools
+import signal
 import sys
 import warnings
 from typing import NamedTuple
@@ -10,9 +10,13 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import soak
+from common import summary
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
 from jaxrl.cli import main
+from jaxrl.runs.lanes import Lanes
 
 SMALL = {
     "total_steps": 2048,
@@ -31,10 +35,6 @@ def small_config(**changes):
     """Dots in keys are written as double underscores."""
     changes = {key.replace("__", "."): value for key, value in changes.items()}
     return jaxrl.load_config("ppo/cartpole", SMALL | changes)
-
-
-def words(settings):
-    return [f"{key}={value}" for key, value in settings.items()]
 
 
 class Result(NamedTuple):
@@ -57,15 +57,6 @@ def cli(*arguments):
         except SystemExit as exit:
             return Result(exit.code, out.getvalue(), err.getvalue())
     raise AssertionError("the command line should exit")
-
-
-def rows(path):
-    with path.open() as file:
-        return list(csv.DictReader(file))
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
 
 
 def fingerprints(folder):
@@ -109,3 +100,36 @@ def timesteps(reward, discount, last, **info):
         last=last,
         info={name: jnp.array(values)[:, None] for name, values in info.items()},
     )
+
+
+def scalars(folder, seed):
+    """Steps and values by name, as TensorBoard itself reads them."""
+    events = EventAccumulator(str(folder / "tensorboard" / f"seed_{seed}")).Reload()
+    names = events.Tags()["scalars"]
+    return {name: [(event.step, event.value) for event in events.Scalars(name)] for name in names}
+
+
+def outcome(folder):
+    """All that a run writes and that does not depend on the clock."""
+    events = {
+        seed: scalars(folder, seed) | {"steps_per_second": None} for seed in fingerprints(folder)
+    }
+    return soak.outcome(folder) | {"tensorboard": events}
+
+
+@contextlib.contextmanager
+def before_update(number, action):
+    """Calls `action` when a run is about to make that update, counting from 1."""
+    advance, count = Lanes.advance, itertools.count(1)
+
+    def advance_with_action(*arguments):
+        if next(count) == number:
+            action()
+        return advance(*arguments)
+
+    with mock.patch.object(Lanes, "advance", advance_with_action):
+        yield
+
+
+def signal_in_update(number, kind=signal.SIGTERM):
+    return before_update(number, lambda: signal.raise_signal(kind))

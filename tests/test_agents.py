@@ -167,7 +167,8 @@ def test_normalised_rewards_make_an_agent_blind_to_their_scale():
         return trained(config, env)[0].params
 
     small, large = weights(1.0), weights(256.0)
-    assert large["rewards_seen"].variance == pytest.approx(small["rewards_seen"].variance * 256**2)
+    variance = small["rewards_seen"].variance
+    assert large["rewards_seen"].variance == pytest.approx(256**2 * float(variance))
     for ours, theirs in zip(*(jax.tree.leaves(x["inner"]) for x in (small, large)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 

@@ -70,7 +70,7 @@ def test_under_vmap_each_seed_sees_what_it_sees_alone(id, steps, short_generatio
     for lane, seed in enumerate((4, 5)):
         alone = run(env, jax.random.key(seed), actions[lane])
         assert identical(alone, jax.tree.map(lambda x, lane=lane: x[lane], together))
-    assert not np.array_equal(together.obs[0, 0], together.obs[1, 0])
+    assert not np.array_equal(together.obs[0], run(env, jax.random.key(5), actions[0]).obs)
 
 
 def test_vmap_nests():

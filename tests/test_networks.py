@@ -88,7 +88,7 @@ def test_distributions_match_their_formulas():
     samples = jax.vmap(gaussian.sample)(jax.random.split(jax.random.key(0), 20_000))
     expected = stats.norm.logpdf(samples, gaussian.mean, jnp.array([0.3, 2])).sum(-1)
     np.testing.assert_allclose(gaussian.log_prob(samples), expected, atol=1e-4)
-    assert gaussian.entropy() == pytest.approx(-expected.mean(), abs=0.03)
+    assert gaussian.entropy() == pytest.approx(-float(expected.mean()), abs=0.03)
     categorical = Categorical(jnp.log(jnp.array([2.0, 1, 1])))
     assert categorical.log_prob(jnp.array(1)) == pytest.approx(np.log(0.25))
     assert categorical.entropy() == pytest.approx(1.5 * np.log(2))

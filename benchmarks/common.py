@@ -1,0 +1,44 @@
+"""What the benchmarks share: running the command line, and reading what it writes."""
+
+import csv
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl.runs.provenance import machine
+
+
+def command(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "jaxrl", *map(str, arguments)]
+
+
+def words(settings: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def timed(arguments: list[str]) -> tuple[float, str]:
+    """The seconds that a process takes from its start to its exit, and its standard output."""
+    began = time.monotonic()
+    result = subprocess.run(arguments, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{arguments} exited with {result.returncode}:\n{result.stderr}")
+    return time.monotonic() - began, result.stdout
+
+
+def rows(path: Path) -> list[dict[str, str]]:
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def summary(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "summary.json").read_text())
+
+
+def describe_machine() -> str:
+    facts = machine()
+    versions = ", ".join(f"{name} {facts['versions'][name]}" for name in ("jax", "envpool"))
+    return f"{facts['cores']} cores of {facts['processor']}, device {facts['device']}, {versions}"

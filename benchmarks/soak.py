@@ -1,0 +1,113 @@
+"""Kills runs at random moments, resumes them, and checks that they end as unbroken ones do."""
+
+import argparse
+import random
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from common import command, describe_machine, rows, summary, timed, words
+
+# Long enough for every slot to move to a fresh emulator, which begins at its step 10,000.
+BREAKOUT = {
+    "env.id": "Breakout-v5",
+    "env.num_envs": 2,
+    "total_steps": 24_000,
+    "checkpoint_every": 1_500,
+    "agent.rollout_length": 64,
+    "agent.epochs": 1,
+    "agent.num_minibatches": 2,
+}
+STICKY, LSTM, SEEDS = {"env.protocol": "sticky"}, {"network.memory": "lstm"}, {"seeds": "0,1"}
+# Every pair of protocol, memory and number of seeds occurs.
+SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
+    "Breakout, classic": ("ppo/pong", BREAKOUT),
+    "Breakout, classic, LSTM, two seeds": ("ppo/pong", BREAKOUT | LSTM | SEEDS),
+    "Breakout, sticky, LSTM": ("ppo/pong", BREAKOUT | STICKY | LSTM),
+    "Breakout, sticky, two seeds": ("ppo/pong", BREAKOUT | STICKY | SEEDS),
+    "CartPole": ("ppo/cartpole", {"total_steps": 150_000, "checkpoint_every": 8_000}),
+}
+MOMENTS = ("training", "saving", "starting")
+
+
+def _logged_step(folder: Path) -> int:
+    path = folder / "metrics.csv"
+    whole_rows = path.read_text().split("\n")[1:-1] if path.exists() else []
+    return int(whole_rows[-1].split(",")[1]) if whole_rows else 0
+
+
+def interrupt(
+    arguments: list[str], folder: Path, number: int, moment: str, step: int, rng: random.Random
+) -> int:
+    """Sends the signal while the run is starting, or once it is past the step. Gives its status."""
+    record = folder / "run.json"
+    before = record.read_bytes() if record.exists() else None
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
+
+        def wait_until(condition: Callable[[], bool]) -> None:
+            while process.poll() is None and not condition():
+                time.sleep(0.002)
+
+        wait_until(lambda: record.exists() and record.read_bytes() != before)
+        if moment != "starting":
+            time.sleep(0.2)  # Until the rows after the checkpoint are gone.
+            wait_until(lambda: _logged_step(folder) >= step)
+        if moment == "saving":
+            wait_until(lambda: any(folder.glob("checkpoints/*[0-9].partial")))
+        time.sleep(rng.uniform(0, 2 if moment == "starting" else 0.05))
+        process.send_signal(number)
+    return process.returncode
+
+
+def outcome(folder: Path) -> dict[str, Any]:
+    """All that a run writes and that does not depend on the clock."""
+    clock = {"seconds": None, "steps_per_second": None}
+    return {
+        "summary.json": summary(folder)["seeds"],
+        "episodes.csv": (folder / "episodes.csv").read_bytes(),
+        "evaluations.csv": (folder / "evaluations.csv").read_bytes(),
+        "metrics.csv": [row | clock for row in rows(folder / "metrics.csv")],
+    }
+
+
+def soak(preset: str, settings: dict[str, Any], kills: int, rng: random.Random) -> list[str]:
+    """What went wrong in a run that gets one SIGTERM and that many SIGKILLs."""
+    with tempfile.TemporaryDirectory() as scratch:
+        whole, broken = Path(scratch, "whole"), Path(scratch, "broken")
+        train = command("train", preset, *words(settings), "log_every=1", "--out")
+        timed([*train, str(whole)])
+        signals = rng.sample([signal.SIGTERM] + [signal.SIGKILL] * kills, kills + 1)
+        steps = sorted(rng.randrange(1, int(0.85 * settings["total_steps"])) for _ in signals)
+        faults = []
+        for number, step in zip(signals, steps, strict=True):
+            moment = rng.choice(MOMENTS)
+            status = interrupt([*train, str(broken)], broken, number, moment, step, rng)
+            print(f"  {number.name} while {moment}, at step {_logged_step(broken)}", flush=True)
+            if status != (-number if number == signal.SIGKILL else 128 + number):
+                faults.append(f"the exit status after {number.name} was {status}")
+        timed(command("resume", broken))
+        expected, found = outcome(whole), outcome(broken)
+        return faults + [f"{name} differs" for name in expected if expected[name] != found[name]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=20, help="shared among the scenarios")
+    parser.add_argument("--seed", type=int, default=0, help="of the moments")
+    options = parser.parse_args()
+    rng, failed = random.Random(options.seed), False
+    print(describe_machine())
+    for index, (name, scenario) in enumerate(SCENARIOS.items()):
+        print(name)
+        faults = soak(*scenario, len(range(index, options.kills, len(SCENARIOS))), rng)
+        print(f"  {'; '.join(faults) or 'identical to the unbroken run'}", flush=True)
+        failed |= bool(faults)
+    raise SystemExit(int(failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+import os
+import tempfile
+from pathlib import Path
+
+import jax
+import pytest
+from helpers import cli
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxrl
+from jaxrl.config import determinism
+from jaxrl.config.files import presets, to_toml
+from jaxrl.errors import InputError
+from jaxrl.runs.lanes import Lanes
+
+FILE = """\
+# Réglages
+base = "ppo/atari"
+label = "True story, à la Breakout"
+total_steps = 10_000_000
+
+[env]
+id = "Breakout-v5"
+
+[network]
+normalize_observations = true
+"""
+EXPECTED = jaxrl.load_config(
+    "ppo/atari",
+    {
+        "label": "True story, à la Breakout",
+        "env.id": "Breakout-v5",
+        "network.normalize_observations": True,
+    },
+)
+
+
+def read(folder, data, name="config.toml"):
+    path = folder / name
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return jaxrl.load_config(path)
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_every_preset_traces_and_is_listed(preset):
+    assert Lanes(jaxrl.load_config(preset), []).metric_names
+    [line] = [line for line in cli("list").out.splitlines() if line.split()[0] == preset]
+    assert line.endswith(".")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        FILE,
+        FILE.encode("utf-8-sig"),
+        FILE.replace("\n", "\r\n"),
+        FILE.replace("\n", "\r\n").encode("utf-16"),
+        FILE.replace("= true", "= True"),
+        *(FILE.replace("10_000_000", count) for count in ("1e7", '"10M"', '"10000k"', '"1e7"')),
+    ],
+    ids=["plain", "mark", "crlf", "utf-16", "True", "1e7", "10M", "10000k", "quoted"],
+)
+def test_a_file_is_read_as_people_save_it(data, tmp_path):
+    assert read(tmp_path, data, "mes réglages (1).toml").flat() == EXPECTED.flat()
+
+
+@pytest.mark.parametrize(
+    ("name", "id"),
+    [
+        ("pong", "Pong-v5"),
+        ("Pong", "Pong-v5"),
+        ("ALE/Pong-v5", "Pong-v5"),
+        ("PongNoFrameskip-v4", "Pong-v5"),
+        ("space_invaders", "SpaceInvaders-v5"),
+        ("cartpole", "CartPole-v1"),
+    ],
+)
+def test_a_game_is_found_by_its_usual_names(name, id):
+    assert jaxrl.load_config("ppo/atari", {"env.id": name}).env.id == id
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.toml", FILE.replace("[env]", "[env"), "line 6"),
+        ("a.toml", FILE + "gamma = ", "line 11"),
+        ("a.toml", FILE.encode("latin-1"), "line 1 is not UTF-8"),
+        ("a.yaml", "env:\n  id: Pong-v5\n", "TOML is expected"),
+        ("a.conf", "env:\n  id: Pong-v5\n", "TOML is expected"),
+        ("a.toml", FILE.replace("ppo/atari", "ppo/atary"), "did you mean 'ppo/atari'"),
+        ("a.toml", FILE + "total_steps = 5\n", r"above any \[table\]"),
+        ("a.toml", FILE.replace("10_000_000", "2.5"), "total_steps"),
+        ("a.toml", FILE.replace("10_000_000", "\"__import__('os').getpid()\""), "total_steps"),
+        ("a.toml", "", "env.id is not set"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_the_cause(name, data, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, data, name)
+
+
+def test_another_game_or_agent_drops_only_what_no_longer_applies():
+    config = jaxrl.load_config("ppo/pong", {"env.id": "CartPole-v1", "agent.name": "a2c"})
+    assert config.target_return is None
+    assert {"env.frame_size", "agent.epochs"}.isdisjoint(config.flat())
+    assert config.agent.learning_rate == jaxrl.load_config("ppo/pong").agent.learning_rate
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_deterministic_sets_the_gpu_flags_before_jax_starts(wanted, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=2")
+    monkeypatch.setattr(determinism, "backends_are_initialized", lambda: False)
+    jaxrl.load_config("ppo/pong", {"deterministic": wanted})
+    added = " --xla_gpu_deterministic_ops=true" if wanted else ""
+    assert os.environ["XLA_FLAGS"] == "--xla_gpu_autotune_level=2" + added
+
+
+def test_deterministic_warns_once_a_gpu_has_started_without_it(monkeypatch):
+    jax.devices()
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    with pytest.warns(UserWarning, match="already started"):
+        jaxrl.load_config("ppo/pong")
+
+
+counts, fractions = st.integers(1, 10**9), st.floats(0, 1)
+VALID = {
+    "label": st.text(min_size=1).filter(str.isprintable),
+    "seeds": st.lists(st.integers(0, 2**32 - 1), min_size=1, max_size=4, unique=True),
+    "total_steps": counts,
+    "target_return": st.none() | st.floats(allow_nan=False, allow_infinity=False),
+    "deterministic": st.booleans(),
+    "eval_every": counts,
+    "checkpoint_seconds": st.floats(1e-300, 1e300),
+    "env.id": st.sampled_from(["pong", "Qbert-v5", "CartPole-v1", "Hopper-v4"]),
+    "env.num_envs": st.integers(1, 4096),
+    "agent.learning_rate": fractions,
+    "agent.gamma": fractions,
+    "network.torso": st.sampled_from(["mlp", "nature", "small", "impala"]),
+    "network.normalize_observations": st.booleans(),
+}
+
+
+@given(st.sampled_from(sorted(presets())), st.fixed_dictionaries({}, optional=VALID))
+def test_any_valid_config_survives_being_written_and_read(preset, overrides):
+    config = jaxrl.load_config(preset, overrides)
+    with tempfile.TemporaryDirectory() as folder:
+        assert read(Path(folder), to_toml(config)).flat() == config.flat()
+
+
+ODD_TEXTS = ["", "0", "-1", "1", "3", "0.5", "1e400", "nan", "true", "none", "9" * 30, "[1,", "2,2"]
+
+
+@given(
+    st.sampled_from(sorted(jaxrl.load_config("ppo/pong").flat())) | st.text(max_size=8),
+    st.sampled_from(ODD_TEXTS) | st.text(max_size=8) | st.integers().map(str),
+)
+def test_any_override_applies_or_is_refused(key, text):
+    before = jaxrl.load_config("ppo/pong").flat()
+    try:
+        after = jaxrl.load_config("ppo/pong", {key: text}).flat()
+    except InputError:
+        with tempfile.TemporaryDirectory() as folder:
+            # The command line strips spaces and quotes first, which could make the text valid.
+            if text == text.strip(" '\"").strip() and key == key.strip() and "=" not in key:
+                assert cli("train", "ppo/pong", "--out", folder, "--", f"{key}={text}").status == 2
+            assert not any(Path(folder).iterdir())
+        return
+    assert {name for name in after if after[name] != before.get(name)} <= {key}
+    if text.isdecimal() and key != "label":
+        assert after[key] in (int(text), float(text), (int(text),))

@@ -1,0 +1,60 @@
+"""Stored runs stay readable. Never make a fixture again: add one for each new format."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from common import command, rows, summary
+from helpers import cli, fingerprints
+
+import jaxrl
+from jaxrl.runs.arrays import fingerprint
+from jaxrl.runs.checkpoints import FORMAT
+
+FIXTURES = Path(__file__).parent / "stored_runs"
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def stored(request, tmp_path):
+    """Two seeds of PPO with an LSTM on Breakout's RAM, stopped half-way."""
+    return shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "run")
+
+
+def test_a_stored_run_evaluates(stored):
+    for seed, expected in fingerprints(stored).items():
+        assert fingerprint(jaxrl.load_policy(stored, int(seed)).params["inner"]) == expected
+    status, out, _ = cli("eval", stored, "--episodes", 1, "--json")
+    assert status == 0
+    assert json.loads(out)["seeds"].keys() == {"0", "1"}
+
+
+def test_a_stored_run_resumes(stored):
+    before, episodes = summary(stored), rows(stored / "episodes.csv")
+    status, _, err = cli("resume", stored)
+    assert status == 0
+    assert "warning" not in err
+    assert f"resuming from step {before['steps']:,}" in err
+    assert (summary(stored)["status"], summary(stored)["steps"]) == (
+        "finished",
+        2 * before["steps"],
+    )
+    assert rows(stored / "episodes.csv")[: len(episodes)] == episodes
+
+
+@pytest.mark.parametrize("pattern", ["run.json", "checkpoints/*/checkpoint.json"])
+def test_a_newer_format_is_refused_by_name(pattern, stored):
+    for path in stored.glob(pattern):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": FORMAT + 1}))
+    for command in ("eval", "resume"):
+        status, _, err = cli(command, stored)
+        assert status == 2
+        assert f"format {FORMAT + 1}" in err
+
+
+def test_a_run_goes_on_with_another_number_of_devices(stored):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    assert subprocess.run(command("resume", stored), env=environment).returncode == 0
+    assert jaxrl.load_policy(stored).step == summary(stored)["steps"]

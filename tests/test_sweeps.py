@@ -1,0 +1,46 @@
+import pytest
+from common import rows, words
+from helpers import SMALL, cli, fingerprints, outcome, signal_in_update
+
+import jaxrl
+
+RATES = (0.0001, 0.003)
+TRAIN = ["train", "ppo/cartpole", *words(SMALL), "--seeds", "0,1"]
+SWEEP = [*TRAIN, "--sweep", "agent.learning_rate=1e-4,3e-3", "--out"]
+
+
+def members(folder):
+    return [folder / f"agent.learning_rate={rate}" for rate in RATES]
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    assert cli(*SWEEP, folder).status == 0
+    return folder
+
+
+def test_each_value_gets_an_ordinary_folder(sweep):
+    for rate, folder in zip(RATES, members(sweep), strict=True):
+        assert jaxrl.load_config(folder / "config.toml").agent.learning_rate == rate
+        assert 0.9 * rate < float(rows(folder / "metrics.csv")[0]["learning_rate"]) < rate
+    assert len({value for each in members(sweep) for value in fingerprints(each).values()}) == 4
+    assert cli("eval", folder).status == 0
+    assert cli("verify", folder).status == 0
+
+
+def test_a_sweep_resumes_whole_or_a_folder_at_a_time(sweep, tmp_path):
+    with signal_in_update(5):
+        assert cli(*SWEEP, tmp_path).status == 143
+    with signal_in_update(2):
+        assert cli("resume", tmp_path).status == 143
+    assert cli("resume", members(tmp_path)[1]).status == 0
+    assert cli(*SWEEP, tmp_path).status == 0
+    assert list(map(outcome, members(tmp_path))) == list(map(outcome, members(sweep)))
+
+
+def test_a_sweeps_folder_is_not_taken_for_another_run(sweep):
+    assert cli(*TRAIN, "--out", sweep).status == 2
+    status, _, err = cli(*TRAIN, "--sweep", "agent.learning_rate=1e-4,5e-3", "--out", sweep)
+    assert status == 2
+    assert "the sweep is" in err
