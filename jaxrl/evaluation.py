@@ -14,7 +14,7 @@ from jaxrl.envs.callback import original_errors
 from jaxrl.episodes import keep_score, new_tally
 from jaxrl.errors import InputError
 from jaxrl.settings import Config
-from jaxrl.types import Agent, Explore, Key, TimeStep, Tree
+from jaxrl.types import Agent, Env, Explore, Key, TimeStep, Tree
 
 MAX_ENVS = 16
 
@@ -58,19 +58,19 @@ class Evaluator:
         rounds = -(-episodes // MAX_ENVS)
         num_envs = -(-episodes // rounds)
         # Keeping the first episodes to finish would favour short ones, so each has a fixed share.
-        self.shares = np.bincount(np.arange(episodes) % num_envs)
-        self.env = env = build_env(config.replace({"env.num_envs": num_envs}))
+        self.shares: np.ndarray = np.bincount(np.arange(episodes) % num_envs)
+        self.env: Env = build_env(config.replace({"env.num_envs": num_envs}))
 
         def play_step(params: Tree, step: jax.Array, carry: Tree) -> Tree:
             env_state, timestep, memory, tally, key = carry
             key, act_key = jax.random.split(key)
             policy = Policy(config, agent, params, step)
             action, memory = policy.act(memory, timestep, act_key, greedy)
-            env_state, timestep = env.step(env_state, action)
+            env_state, timestep = self.env.step(env_state, action)
             tally, ended = keep_score(tally, timestep)
             return (env_state, timestep, memory, tally, key), ended
 
-        self._play_step = jax.jit(play_step)
+        self._play_step: Callable[..., Tree] = jax.jit(play_step)
 
     def play(self, policy: Policy, key: Key, spectator: Spectator | None = None) -> list[Episode]:
         """The episodes in the order of their environments."""

@@ -23,7 +23,11 @@ F = TypeVar("F", bound=Factory)
 
 # The setting that picks each kind of component.
 SELECTORS: dict[Kind, str] = {"env": "id", "agent": "name", "network": "torso"}
-_COMMON_SETTINGS = {"env": EnvSettings, "agent": AgentSettings, "network": NetworkSettings}
+_COMMON_SETTINGS: dict[Kind, type[Settings]] = {
+    "env": EnvSettings,
+    "agent": AgentSettings,
+    "network": NetworkSettings,
+}
 
 
 class Component(NamedTuple):

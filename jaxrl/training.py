@@ -1,6 +1,6 @@
 """The one training loop, as pure functions: no files, clocks or printing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -36,7 +36,10 @@ class Loop:
         return updates.astype(jnp.int32 if fits else jnp.float32) * self.config.steps_per_update
 
     def init(self, key: Key) -> TrainState:
-        key_data = lax.optimization_barrier(jax.random.key_data(key))
+        key_data = jax.random.key_data(key)
+        return _compiled_alone(lambda key_data: (key_data, self._init(key_data)), key_data)[1]
+
+    def _init(self, key_data: jax.Array) -> TrainState:
         env_state, timestep = self.env.reset(stream(key_data, ENV))
         updates = jnp.zeros((), jnp.int32)
         state = TrainState(
@@ -85,11 +88,14 @@ class Loop:
 
     def advance(self, state: TrainState) -> tuple[TrainState, Metrics, Episodes]:
         """One update, with the agent's metrics and every episode that ended in it."""
-        # The barriers stop XLA from optimising across the halves or into the caller's code,
-        # which could round differently from one caller to the next.
-        state, rollout, episodes = self.collect(lax.optimization_barrier(state))
-        state, metrics = self.learn(*lax.optimization_barrier((state, rollout)))
-        return lax.optimization_barrier(state), metrics, episodes
+
+        def both_halves(state: TrainState) -> tuple[TrainState, tuple[Metrics, Episodes]]:
+            state, rollout, episodes = self.collect(state)
+            state, metrics = self.learn(state, rollout)
+            return state, (metrics, episodes)
+
+        state, (metrics, episodes) = _compiled_alone(both_halves, state)
+        return state, metrics, episodes
 
     def update(self, state: TrainState) -> tuple[TrainState, Metrics]:
         state, metrics, episodes = self.advance(state)
@@ -112,6 +118,18 @@ def spread_key(key: Key, overrides: Mapping[str, Any]) -> Key:
     for value in overrides.values():
         key_data = lax.select(jnp.asarray(value) > 0, key_data, key_data)
     return jax.random.wrap_key_data(key_data)
+
+
+def _compiled_alone(body: Callable[[Tree], tuple[Tree, Tree]], carry: Tree) -> tuple[Tree, Tree]:
+    """`body(carry)`, rounded the same way whatever code surrounds it.
+
+    XLA fuses arithmetic with its neighbours, on a CPU even across an optimization_barrier, and
+    fusing changes rounding. It does not fuse into a loop whose length it cannot see.
+    """
+    traced_once = jax.jit(body, inline=True)
+    blank = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(carry)[1])
+    one = lax.optimization_barrier(jnp.int32(1))
+    return lax.fori_loop(0, one, lambda _, pair: traced_once(pair[0]), (carry, blank))
 
 
 def _strongly_typed(x: Any) -> jax.Array:

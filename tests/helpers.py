@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import jaxrl
 from jaxrl.cli import main
+from jaxrl.runs.arrays import to_arrays
 from jaxrl.runs.lanes import Lanes
 
 SMALL = {
@@ -69,7 +70,7 @@ def contents(folder):
 
 
 def identical(first, second):
-    return jax.tree.all(jax.tree.map(np.array_equal, first, second))
+    return jax.tree.all(jax.tree.map(np.array_equal, to_arrays(first), to_arrays(second)))
 
 
 def keys(*seeds):

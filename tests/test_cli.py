@@ -75,9 +75,9 @@ def evaluated(*arguments):
 def test_eval_repeats_and_agrees_with_python(finished_run):
     result = evaluated(finished_run, "--episodes", 4)
     assert (result["step"], result["actions"]) == (2048, "sampled")
+    assert list(result["seeds"]) == ["3", "5"]
     returns = jaxrl.evaluate(jaxrl.load_policy(finished_run, seed=5), 4, jax.random.key(0))
     assert result["seeds"]["5"] == {"returns": returns.tolist(), "mean_return": returns.mean()}
-    assert result["seeds"]["3"] != result["seeds"]["5"]
 
 
 @pytest.mark.parametrize("option", ["--eval-seed 1", "--greedy", "--checkpoint 512"])

@@ -48,8 +48,8 @@ def test_a_stored_run_resumes(stored):
 def test_a_newer_format_is_refused_by_name(pattern, stored):
     for path in stored.glob(pattern):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": FORMAT + 1}))
-    for command in ("eval", "resume"):
-        status, _, err = cli(command, stored)
+    for verb in ("eval", "resume"):
+        status, _, err = cli(verb, stored)
         assert status == 2
         assert f"format {FORMAT + 1}" in err
 

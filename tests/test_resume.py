@@ -111,9 +111,9 @@ def test_a_loop_of_ones_own_saves_and_restores(seeds, tmp_path, monkeypatch, sho
 
 
 def test_a_trainer_overwrites_nothing(tmp_path):
-    trainer = jaxrl.make_trainer(small_config())
+    trainer, saved = jaxrl.make_trainer(small_config()), tmp_path / "saved"
     state = trainer.update(trainer.init(jax.random.key(0)))[0]
-    trainer.save(state, tmp_path / "saved")
+    trainer.save(state, saved)
     (tmp_path / "notes.txt").write_text("mine")
     before = contents(tmp_path)
     ruined = state._replace(agent=jax.tree.map(lambda x: x * np.nan, state.agent))
@@ -121,12 +121,12 @@ def test_a_trainer_overwrites_nothing(tmp_path):
     for attempt, cause in [
         (lambda: trainer.save(state, tmp_path), "holds other files"),
         (
-            lambda: trainer.save(trainer.init(jax.random.key(0)), tmp_path / "saved"),
+            lambda: trainer.save(trainer.init(jax.random.key(0)), saved),
             "already holds",
         ),
-        (lambda: trainer.save(trainer.init(jax.random.key(1)), tmp_path / "saved"), "another key"),
-        (lambda: trainer.save(ruined, tmp_path / "saved"), "not finite"),
-        (lambda: other.restore(tmp_path / "saved"), "agent.gamma"),
+        (lambda: trainer.save(trainer.init(jax.random.key(1)), saved), "another key"),
+        (lambda: trainer.save(ruined, saved), "not finite"),
+        (lambda: other.restore(saved), "agent.gamma"),
         (lambda: trainer.restore(tmp_path / "absent"), "no whole checkpoint"),
     ]:
         with pytest.raises((ValueError, RuntimeError), match=cause):

@@ -88,7 +88,7 @@ def make_network(config: Config, env: Env, heads: Mapping[str, int] | None = Non
             params["seen"] = jax.tree.map(lambda s: empty_moments(s.shape), env.observation_spec)
         first = jnp.ones((1, 1), bool)
         (_, memory), variables = module.init_with_output(key, {}, prepare(params, obs), first)
-        return params | variables, memory
+        return params | dict(variables), memory
 
     def init_memory(n: int) -> Tree:
         if settings.memory == "none":

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.errors import InputError, RunError
-from jaxrl.runs.arrays import Arrays, Items
+from jaxrl.runs.arrays import Items
 from jaxrl.runs.files import PARTIAL, sync, write_json
 
 # Of run folders and checkpoints. A change that older releases would misread must raise it.
@@ -45,12 +45,17 @@ def _orbax() -> Any:
     return ocp.PyTreeCheckpointer()
 
 
-def _digest(arrays: Arrays) -> str:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).view(np.uint8))
-    return digest.hexdigest()
+def _digest(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def _digests(folder: Path) -> dict[str, str | None]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): _digest(path) for path in files}
 
 
 def _seal(content: dict[str, Any]) -> str:
@@ -76,19 +81,19 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint, score: float | None = None) -> None:
         """Returns once the checkpoint is whole and on the disk. Only then is it named."""
         draft = self.path / f"{checkpoint.step}{PARTIAL}"
-        content = {
-            "format": FORMAT,
-            "step": checkpoint.step,
-            "score": score,
-            "digests": {name: _digest(arrays) for name, arrays in checkpoint.items.items()},
-            "notes": checkpoint.notes,
-        }
         try:
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
             for name, arrays in checkpoint.items.items():
                 if arrays:
                     _orbax().save(draft / name, arrays)
+            content = {
+                "format": FORMAT,
+                "step": checkpoint.step,
+                "score": score,
+                "files": {name: _digests(draft / name) for name in checkpoint.items},
+                "notes": checkpoint.notes,
+            }
             write_json(draft / MANIFEST, content | {"seal": _seal(content)})
             for entry in draft.rglob("*"):
                 sync(entry)
@@ -117,15 +122,11 @@ class Checkpoints:
         path, manifest = self.path / str(step), self._manifest(step)
         items: Items = {}
         for name in names:
-            try:
-                stored = _orbax().restore(path / name) if (path / name).exists() else {}
-                items[name] = {key: np.asarray(array) for key, array in stored.items()}
-            except MemoryError:
-                raise
-            except Exception as error:  # Orbax raises many kinds, plain Exception among them.
-                raise DamagedError(f"checkpoint {path} is damaged: {name} is unreadable") from error
-            if _digest(items[name]) != manifest["digests"][name]:
-                raise DamagedError(f"checkpoint {path} is damaged: {name} has changed")
+            files = manifest["files"][name]
+            if any(_digest(path / name / file) != digest for file, digest in files.items()):
+                raise DamagedError(f"checkpoint {path} is damaged: a file of {name} has changed")
+            stored = _orbax().restore(path / name) if files else {}
+            items[name] = {key: np.asarray(array) for key, array in stored.items()}
         return Checkpoint(step, items, manifest["notes"])
 
     def load_newest(self, names: Collection[str] = ITEMS, at_most: float = np.inf) -> Checkpoint:

@@ -140,7 +140,7 @@ class Journal:
         self.notes.evaluation_due = False
 
     def save(self, items: Items, fingerprints: list[str]) -> None:
-        notes = asdict(self.notes) | {
+        notes: dict[str, Any] = asdict(self.notes) | {
             "fingerprints": fingerprints,
             "lengths": self.logs.mark(),
             "seconds": time.monotonic() - self._origin,

@@ -1,7 +1,7 @@
 """All of a run's seeds, at every point of a sweep, as lanes of one vmap."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxrl.types import Metrics, Progress, TrainState, Tree
 class Report(NamedTuple):
     """What one update tells the host, with a row for each lane."""
 
-    metrics: dict[str, np.ndarray]
+    metrics: dict[str, Any]
     episodes: Episodes
     finite: dict[str, np.ndarray]
 
