@@ -1,4 +1,4 @@
-"""The Python entry points. `env=`, `agent=` and `network=` are factories: see docs/plugins.md."""
+"""The Python entry points. `env=`, `agent=` and `network=` are factories: see docs/python.md."""
 
 import os
 from collections.abc import Iterable

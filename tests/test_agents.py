@@ -68,11 +68,18 @@ def test_learns_a_continuous_policy_within_asymmetric_bounds(agent):
 
 
 @pytest.mark.parametrize(
-    ("agent", "memory"),
-    [("ppo", "none"), ("ppo", "lstm"), ("a2c", "lnlstm"), ("reinforce", "lstm")],
+    ("agent", "memory", "steps"),
+    [
+        ("ppo", "none", "20k"),
+        ("ppo", "lstm", "20k"),
+        ("a2c", "lnlstm", "300k"),
+        ("reinforce", "lstm", "80k"),
+    ],
 )
-def test_only_a_memory_recalls_a_cue(agent, memory):
-    config = config_for(agent, network__memory=memory, network__shared=True, agent__gamma=0.9)
+def test_only_a_memory_recalls_a_cue(agent, memory, steps):
+    config = config_for(
+        agent, total_steps=steps, network__memory=memory, network__shared=True, agent__gamma=0.9
+    )
     score = jaxrl.evaluate(trained(config, probes.recall_the_cue)[0], 400).mean()
     assert score < 0.6 if memory == "none" else score > 0.95
 

@@ -18,6 +18,7 @@ AGENTS = [name for name, component in components["agent"].items() if not compone
 CASES = [(f"{name}/cartpole", "agent.") for name in AGENTS] + [
     ("ppo/cartpole", "network."),
     ("ppo/pong", "network.activation"),
+    ("ppo/pong", "network.center_frames"),
     ("ppo/pong", "env."),
     ("ppo/pong", "total_steps"),
 ]

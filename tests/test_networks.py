@@ -103,3 +103,14 @@ def test_unbounded_actions_are_refused():
     env = jaxrl.Env(4, jaxrl.ArraySpec((1,)), jaxrl.BoxSpec((0.0,), (np.inf,)), None, None)
     with pytest.raises(ValueError, match=r"'ppo' needs .* finite bounds"):
         jaxrl.make_network(small_config(), env)
+
+
+def test_centred_frames_hide_whatever_stands_still():
+    network = network_for((12, 12, 4), torso="small", center_frames=True)
+    params, frames = jax.jit(network.init)(jax.random.key(0)), normal(1, 2, 12, 12, 4)
+
+    def values(obs):
+        return network.apply(params, {}, obs, jnp.ones((1, 2), bool))[0]["value"]
+
+    np.testing.assert_allclose(values(frames + normal(12, 12, 1)), values(frames), atol=1e-3)
+    assert not np.allclose(values(frames + normal(12, 12, 4)), values(frames), atol=1e-2)

@@ -10,6 +10,11 @@ def scale(obs: jax.Array) -> jax.Array:
     return obs.astype(jnp.float32) / 255 if obs.dtype == jnp.uint8 else obs
 
 
+def center(frames: jax.Array) -> jax.Array:
+    """Each pixel less its mean over the stack of frames, which leaves only what moves."""
+    return frames - frames.mean(-1, keepdims=True)
+
+
 def normalize(obs: jax.Array, seen: Moments) -> jax.Array:
     """Zero until something has been seen, so that the first rollout is random play."""
     rows, mean, variance = jax.lax.stop_gradient(seen)

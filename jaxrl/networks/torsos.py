@@ -10,6 +10,7 @@ from pydantic import Field
 
 from jaxrl.errors import InputError
 from jaxrl.networks.conv import Conv, orthogonal
+from jaxrl.networks.inputs import center
 from jaxrl.registry import Component, components
 from jaxrl.settings import AS_LIST, NetworkSettings, Size
 from jaxrl.types import Tree
@@ -25,6 +26,7 @@ class MlpSettings(NetworkSettings):
 
 class CnnSettings(NetworkSettings):
     activation: ActivationName = "relu"
+    center_frames: bool = False
 
 
 class Mlp(nn.Module):
@@ -47,6 +49,7 @@ class Cnn(nn.Module):
     layers: tuple[tuple[int, int, int], ...]
     features: int
     activation: Activation
+    center_frames: bool
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -54,6 +57,7 @@ class Cnn(nn.Module):
         for _, size, stride in reversed(self.layers):
             smallest = (smallest - 1) * stride + size
         _require_images(x, smallest)
+        x = center(x) if self.center_frames else x
         for layer in self.layers:
             x = self.activation(Conv(*layer)(x))
         return Mlp((self.features,), self.activation)(x)
@@ -63,10 +67,12 @@ class Impala(nn.Module):
     """The 15-layer residual network of Espeholt et al. 2018."""
 
     activation: Activation
+    center_frames: bool
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         _require_images(x, 1)
+        x = center(x) if self.center_frames else x
         for filters in (16, 32, 32):
             x = nn.max_pool(Conv(filters, 3, padding=1)(x), (3, 3), (2, 2), "SAME")
             for _ in range(2):
@@ -90,16 +96,18 @@ def mlp(settings: MlpSettings) -> nn.Module:
 
 def nature(settings: CnnSettings) -> nn.Module:
     """The network of Mnih et al. 2015."""
-    return Cnn(((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512, getattr(nn, settings.activation))
+    layers = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+    return Cnn(layers, 512, getattr(nn, settings.activation), settings.center_frames)
 
 
 def small(settings: CnnSettings) -> nn.Module:
     """On 42x42 frames, a fifth of the Nature CNN's arithmetic."""
-    return Cnn(((16, 4, 2), (32, 4, 2)), 256, getattr(nn, settings.activation))
+    layers = ((16, 4, 2), (32, 4, 2))
+    return Cnn(layers, 256, getattr(nn, settings.activation), settings.center_frames)
 
 
 def impala(settings: CnnSettings) -> nn.Module:
-    return Impala(getattr(nn, settings.activation))
+    return Impala(getattr(nn, settings.activation), settings.center_frames)
 
 
 components["network"] |= {
