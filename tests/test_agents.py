@@ -144,6 +144,15 @@ def test_ppo_stops_pushing_once_the_ratio_is_clipped():
     assert kl_after_many_epochs(0.05) < 0.2 * kl_after_many_epochs(10.0)
 
 
+@pytest.mark.parametrize("coef", [0, 2])
+def test_balance_resists_a_drift_to_one_action_but_not_a_choice_by_state(coef):
+    config = config_for("ppo", total_steps="10k", agent__balance_coef=coef)
+    always_one = probes.probe(1, lambda cue, time, action: action)
+    share = jaxrl.evaluate(trained(config, always_one)[0], 200).mean()
+    assert share < 0.85 if coef else share > 0.95
+    assert jaxrl.evaluate(trained(config, probes.match_the_cue)[0], 200).mean() > 0.95
+
+
 def test_rmsprop_has_tensorflows_form():
     gradient = jnp.array([1e-3, 2.0])
     direction, _ = a2c.RMSPROP.update(gradient, a2c.RMSPROP.init(gradient))

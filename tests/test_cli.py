@@ -30,6 +30,7 @@ import jaxrl
         ("ppo/pong agent.num_minibatches=7", "should divide"),
         ("ppo/cartpole network.torso=nature", "needs images"),
         ("ppo/cartpole env.protocol=sticky", "does not apply to CartPole-v1"),
+        ("ppo/pendulum agent.balance_coef=1", "needs discrete actions"),
         ("a2c/cartpole agent.epochs=3", "does not apply to a2c"),
         ("reinforce/cartpole agent.rollout_length=4", "too short"),
         ("ppo/atari env.num_envs=1M", "TB of memory"),

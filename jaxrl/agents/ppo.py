@@ -11,8 +11,8 @@ from jaxrl.agents.on_policy import Learner, OnPolicySettings, State
 from jaxrl.errors import InputError
 from jaxrl.moments import standardize
 from jaxrl.networks import Outputs
-from jaxrl.settings import Config, Fraction, Positive, Size
-from jaxrl.types import Agent, Env, Key, Metrics, Rollout
+from jaxrl.settings import Config, Fraction, NonNegative, Positive, Size
+from jaxrl.types import ActionSpec, Agent, DiscreteSpec, Env, Key, Metrics, Rollout
 
 
 class Settings(OnPolicySettings):
@@ -21,11 +21,14 @@ class Settings(OnPolicySettings):
     gae_lambda: Fraction = 0.95
     clip: Positive = 0.2
     clip_value: bool = False
+    balance_coef: NonNegative = 0.0
 
 
 def make(config: Config, env: Env, *additions: Any) -> Agent:
     settings = cast(Settings, config.agent)
     _check_minibatches(config, settings)
+    if not isinstance(env.action_spec, DiscreteSpec) and settings.balance_coef:
+        raise InputError(f"agent.balance_coef needs discrete actions, unlike {config.env.id}'s")
 
     def loss(outputs: Outputs, batch: Batch) -> Metrics:
         log_ratio = outputs["policy"].log_prob(batch.action) - batch.log_prob
@@ -47,10 +50,11 @@ def make(config: Config, env: Env, *additions: Any) -> Agent:
     def update(state: State, rollout: Rollout, key: Key, step: jax.Array) -> tuple[State, Metrics]:
         state, batch = learner.prepare(state, rollout, settings.gae_lambda)
         batch = as_columns(batch)
+        bonus = settings.balance_coef * _rarity(batch, env.action_spec)
 
         def descend(state: State, columns: jax.Array) -> tuple[State, Metrics]:
             minibatch = take(batch, columns)
-            advantage = standardize(minibatch.advantage, minibatch.valid)
+            advantage = standardize(minibatch.advantage, minibatch.valid) + bonus[:, columns]
             return learner.descend(state, minibatch._replace(advantage=advantage), step)
 
         order = shuffled_columns(batch, key, settings.epochs, settings.num_minibatches)
@@ -58,6 +62,17 @@ def make(config: Config, env: Env, *additions: Any) -> Agent:
         return state, jax.tree.map(jnp.mean, metrics)
 
     return learner.agent(update)
+
+
+def _rarity(batch: Batch, spec: ActionSpec) -> jax.Array:
+    """How rare each row's action is in the whole batch; 0 when all are equally common.
+
+    As an advantage, this is the gradient of the entropy of the actions' overall shares.
+    """
+    if not isinstance(spec, DiscreteSpec):
+        return jnp.zeros(batch.valid.shape)
+    counts = 1 + jax.nn.one_hot(batch.action, spec.n).sum((0, 1), where=batch.valid[..., None])
+    return -jnp.log(counts / counts.mean())[batch.action]
 
 
 def _check_minibatches(config: Config, settings: Settings) -> None:
