@@ -54,7 +54,8 @@ def _digest(path: Path) -> str | None:
 
 
 def _digests(folder: Path) -> dict[str, str | None]:
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    # Orbax's mark of success only says where it wrote, which is no part of the checkpoint.
+    files = (p for p in sorted(folder.rglob("*")) if p.is_file() and p.name != "commit_success.txt")
     return {path.relative_to(folder).as_posix(): _digest(path) for path in files}
 
 
