@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,22 @@ from common import command, describe_machine, rows, summary, timed, words
 # Long enough for every slot to move to a fresh emulator, which begins at its step 10,000.
 BREAKOUT = {
     "env.id": "Breakout-v5",
-    "env.num_envs": 2,
-    "total_steps": 24_000,
-    "checkpoint_every": 1_500,
-    "agent.rollout_length": 64,
+    "env.num_envs": 1,
+    "total_steps": 12_000,
+    "checkpoint_every": 1_000,
+    "agent.rollout_length": 128,
     "agent.epochs": 1,
-    "agent.num_minibatches": 2,
+    "agent.num_minibatches": 1,
 }
-STICKY, LSTM, SEEDS = {"env.protocol": "sticky"}, {"network.memory": "lstm"}, {"seeds": "0,1"}
+STICKY, SEEDS = {"env.protocol": "sticky"}, {"seeds": "0,1"}
+LSTM = {"network.memory": "lstm", "network.torso": "mlp"}
 # Every pair of protocol, memory and number of seeds occurs.
 SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
     "Breakout, classic": ("ppo/pong", BREAKOUT),
     "Breakout, classic, LSTM, two seeds": ("ppo/pong", BREAKOUT | LSTM | SEEDS),
     "Breakout, sticky, LSTM": ("ppo/pong", BREAKOUT | STICKY | LSTM),
     "Breakout, sticky, two seeds": ("ppo/pong", BREAKOUT | STICKY | SEEDS),
-    "CartPole": ("ppo/cartpole", {"total_steps": 150_000, "checkpoint_every": 8_000}),
+    "CartPole": ("ppo/cartpole", {"total_steps": 50_000, "checkpoint_every": 4_000}),
 }
 MOMENTS = ("training", "saving", "starting")
 
@@ -74,8 +76,9 @@ def outcome(folder: Path) -> dict[str, Any]:
     }
 
 
-def soak(preset: str, settings: dict[str, Any], kills: int, rng: random.Random) -> list[str]:
-    """What went wrong in a run that gets one SIGTERM and that many SIGKILLs."""
+def soak(name: str, kills: int, seed: int) -> bool:
+    """Whether a run that gets one SIGTERM and that many SIGKILLs ends as it should."""
+    (preset, settings), rng = SCENARIOS[name], random.Random(f"{name} {seed}")
     with tempfile.TemporaryDirectory() as scratch:
         whole, broken = Path(scratch, "whole"), Path(scratch, "broken")
         train = command("train", preset, *words(settings), "log_every=1", "--out")
@@ -86,12 +89,14 @@ def soak(preset: str, settings: dict[str, Any], kills: int, rng: random.Random) 
         for number, step in zip(signals, steps, strict=True):
             moment = rng.choice(MOMENTS)
             status = interrupt([*train, str(broken)], broken, number, moment, step, rng)
-            print(f"  {number.name} while {moment}, at step {_logged_step(broken)}", flush=True)
+            print(f"{name}: {number.name} while {moment}, step {_logged_step(broken)}", flush=True)
             if status != (-number if number == signal.SIGKILL else 128 + number):
                 faults.append(f"the exit status after {number.name} was {status}")
         timed(command("resume", broken))
         expected, found = outcome(whole), outcome(broken)
-        return faults + [f"{name} differs" for name in expected if expected[name] != found[name]]
+    faults += [f"{file} differs" for file in expected if expected[file] != found[file]]
+    print(f"{name}: {'; '.join(faults) or 'identical to the unbroken run'}", flush=True)
+    return not faults
 
 
 def main() -> None:
@@ -99,14 +104,11 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20, help="shared among the scenarios")
     parser.add_argument("--seed", type=int, default=0, help="of the moments")
     options = parser.parse_args()
-    rng, failed = random.Random(options.seed), False
     print(describe_machine())
-    for index, (name, scenario) in enumerate(SCENARIOS.items()):
-        print(name)
-        faults = soak(*scenario, len(range(index, options.kills, len(SCENARIOS))), rng)
-        print(f"  {'; '.join(faults) or 'identical to the unbroken run'}", flush=True)
-        failed |= bool(faults)
-    raise SystemExit(int(failed))
+    kills = [len(range(index, options.kills, len(SCENARIOS))) for index in range(len(SCENARIOS))]
+    with ThreadPoolExecutor(2) as pool:  # Most of the time is compilation, on one core.
+        passed = list(pool.map(soak, SCENARIOS, kills, [options.seed] * len(kills)))
+    raise SystemExit(0 if all(passed) else 1)
 
 
 if __name__ == "__main__":

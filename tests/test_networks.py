@@ -1,8 +1,11 @@
+import re
+
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import small_config
+from helpers import keys, small_config
 from jax.scipy import stats
 
 import jaxrl
@@ -114,3 +117,13 @@ def test_centred_frames_hide_whatever_stands_still():
 
     np.testing.assert_allclose(values(frames + normal(12, 12, 1)), values(frames), atol=1e-3)
     assert not np.allclose(values(frames + normal(12, 12, 4)), values(frames), atol=1e-2)
+
+
+def test_under_vmap_seeds_are_initialised_in_turn():
+    init = network_for((3,), torso="mlp", hidden_sizes=5).init
+    both = jax.jit(jax.vmap(init)).trace(keys(0, 1))
+    shapes = re.findall(r"f32\[([\d,]+)\] [^=]*= qr\[", str(both.jaxpr))
+    assert shapes
+    assert all(shape.count(",") == 1 for shape in shapes)
+    second = jax.tree.map(lambda x: x[1], both.lower().compile()(keys(0, 1)))
+    chex.assert_trees_all_close(second, jax.jit(init)(jax.random.key(1)), atol=1e-6)

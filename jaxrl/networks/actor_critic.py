@@ -90,6 +90,13 @@ def make_network(config: Config, env: Env, heads: Mapping[str, int] | None = Non
         (_, memory), variables = module.init_with_output(key, {}, prepare(params, obs), first)
         return params | dict(variables), memory
 
+    def init(key: Key) -> Tree:
+        # Orthogonal weights need a QR, and batched ones can deadlock jaxlib's CPU thread pool.
+        # So seeds take turns, unless a swept setting, which cannot be closed over, forbids it.
+        if any(isinstance(value, jax.core.Tracer) for _, value in settings):
+            return start(key)[0]
+        return jax.custom_batching.sequential_vmap(lambda key: start(key)[0])(key)
+
     def init_memory(n: int) -> Tree:
         if settings.memory == "none":
             return {}
@@ -110,7 +117,7 @@ def make_network(config: Config, env: Env, heads: Mapping[str, int] | None = Non
         seen = jax.tree.map(lambda x, old: merge(old, moments(x, valid)), obs, params["seen"])
         return params | {"seen": seen}
 
-    return Network(lambda key: start(key)[0], init_memory, apply, observe)
+    return Network(init, init_memory, apply, observe)
 
 
 def _check_actions(config: Config, spec: Any) -> None:
