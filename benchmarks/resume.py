@@ -21,13 +21,14 @@ import jaxrl
 from jaxrl.envs.atari import MAX_GAME_STEPS
 from jaxrl.envs.emulators import GENERATION_STEPS
 
-NUM_ENVS, ROLLOUT = 2, 100
+NUM_ENVS, ROLLOUT = 4, 100
 # A light learner: the replay does not depend on it, and saving is a larger share of its time.
 LIGHT = {
     "env.id": "Breakout-v5",
     "env.num_envs": NUM_ENVS,
     "agent.rollout_length": ROLLOUT,
     "agent.epochs": 1,
+    "network.torso": "mlp",
     "checkpoint_every": 250_000,  # The default.
     "log_every": 2_000,
 }
@@ -35,7 +36,7 @@ LIGHT = {
 
 def growth(scratch: Path) -> None:
     """Both runs end with a generation, when the replay is longest."""
-    for generations in (2, 20):
+    for generations in (1, 10):
         steps, folder = generations * GENERATION_STEPS * NUM_ENVS, scratch / str(generations)
         settings = LIGHT | {"total_steps": steps}
         memory = _memory_while(command("train", "ppo/pong", *words(settings), "--out", folder))

@@ -25,6 +25,7 @@ def config_for(agent, **settings):
         "agent.rollout_length": 16,
         "agent.learning_rate": RATES[agent],
         "agent.gamma": 0.5,
+        "agent.normalize_rewards": False,
         "network.hidden_sizes": 16,
     }
     changes = {key.replace("__", "."): value for key, value in settings.items()}
