@@ -1,6 +1,7 @@
 """The settings that every run has. Agents, environments and torsos add their own by subclass."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
@@ -77,7 +78,7 @@ def _read_none(value: Any) -> Any:
 
 
 def _printable(text: str) -> str:
-    if not text.isprintable():
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in text):
         raise ValueError("should be printable text")
     return text
 

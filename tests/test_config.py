@@ -55,11 +55,12 @@ def test_every_preset_traces_and_is_listed(preset):
         FILE,
         FILE.encode("utf-8-sig"),
         FILE.replace("\n", "\r\n"),
+        FILE.replace("\n", "\r"),
         FILE.replace("\n", "\r\n").encode("utf-16"),
         FILE.replace("= true", "= True"),
         *(FILE.replace("10_000_000", count) for count in ("1e7", '"10M"', '"10000k"', '"1e7"')),
     ],
-    ids=["plain", "mark", "crlf", "utf-16", "True", "1e7", "10M", "10000k", "quoted"],
+    ids=["plain", "mark", "crlf", "cr", "utf-16", "True", "1e7", "10M", "10000k", "quoted"],
 )
 def test_a_file_is_read_as_people_save_it(data, tmp_path):
     assert read(tmp_path, data, "mes réglages (1).toml").flat() == EXPECTED.flat()

@@ -1,5 +1,6 @@
 """Presets and config files, as flat settings by dotted key."""
 
+import io
 import json
 import os
 import re
@@ -55,7 +56,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: TOML is expected, not {path.suffix[1:].upper()}")
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -66,7 +67,7 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         return flatten(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        cause = str(error).replace("end of document", f"line {len(text.splitlines())}")
+        cause = str(error).replace("at end of document", f"at line {len(text.splitlines())}")
         raise InputError(f"{path}: TOML is expected, and this is not: {cause}") from None
 
 
