@@ -30,3 +30,16 @@ def gae(timesteps: TimeStep, values: jax.Array, gamma: Scalar, gae_lambda: Scala
 def ends_ahead(ends_tp1: jax.Array) -> jax.Array:
     """For each of T rows, whether it or a later row ends a return."""
     return jax.lax.cummax(ends_tp1.astype(jnp.int32), reverse=True) > 0
+
+
+def q_lambda(timesteps: TimeStep, max_q: jax.Array, gamma: Scalar, lambda_: Scalar) -> jax.Array:
+    """Peng's Q(lambda) targets (1996): lambda-returns of each state's highest action value."""
+    return max_q[:-1] + gae(timesteps, max_q, gamma, lambda_)
+
+
+def project(returns: jax.Array, probabilities: jax.Array, support: jax.Array) -> jax.Array:
+    """Shares each return's probability between the nearest two of evenly spaced atoms."""
+    chex.assert_equal_shape([returns, probabilities])
+    clipped = jnp.clip(returns, support[0], support[-1])
+    distance = jnp.abs(clipped[..., None, :] - support[:, None]) / (support[1] - support[0])
+    return (jnp.maximum(1 - distance, 0) * probabilities[..., None, :]).sum(-1)

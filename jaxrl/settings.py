@@ -95,6 +95,9 @@ Seeds = Annotated[tuple[Index, ...], BeforeValidator(_read_seeds), AfterValidato
 AS_LIST = BeforeValidator(_read_list)
 DISTINCT = AfterValidator(_distinct)
 OR_NONE = BeforeValidator(_read_none)
+OptionalPositive = Annotated[Positive | None, OR_NONE]
+OptionalNonNegative = Annotated[NonNegative | None, OR_NONE]
+OptionalFraction = Annotated[Fraction | None, OR_NONE]
 
 
 class Settings(BaseModel):
@@ -112,6 +115,10 @@ class AgentSettings(Settings):
     gamma: Fraction = 0.99
     rollout_length: Size = 128
     normalize_rewards: bool = False
+
+    def unread(self) -> dict[str, str]:
+        """The dotted keys that this agent ignores, each with the key whose value is the cause."""
+        return {}
 
 
 class NetworkSettings(Settings):

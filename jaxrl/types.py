@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -18,10 +18,15 @@ Progress = Callable[[int, int], None]  # Hears how much is done, and out of how 
 
 @dataclass(frozen=True)
 class ArraySpec:
-    """One environment's observation, or one leaf of it."""
+    """One environment's observation, or one leaf of it.
+
+    If `stacked`, the last axis is frames, oldest first, and replay stores each once. Every step
+    must then either add one frame and drop the oldest or, as `reset` does, fill it with copies.
+    """
 
     shape: tuple[int, ...]
     dtype: DTypeLike = np.float32
+    stacked: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,7 @@ class Agent(NamedTuple):
     act: Callable[[Tree, Tree, TimeStep, Key, jax.Array, Explore], tuple[jax.Array, Tree, Tree]]
     # (state, rollout, key, step) -> (state, metrics)
     update: Callable[[Tree, Rollout, Key, jax.Array], tuple[Tree, Metrics]]
+    evaluation: str = "sampled"  # The kind of actions that evaluation takes, in a word.
 
 
 def weights(agent_state: Tree) -> Tree:

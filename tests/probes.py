@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import jaxrl
 
 TWO_ACTIONS = jaxrl.DiscreteSpec(2)
+ONE_TO_THREE = jaxrl.BoxSpec((1.0,), (3.0,))
 
 
 def probe(length, reward, actions=TWO_ACTIONS, terminates=True):
@@ -41,6 +42,24 @@ def probe(length, reward, actions=TWO_ACTIONS, terminates=True):
     return make
 
 
+def treadmill(actions, terminates):
+    """Two steps that each pay 1. The final observation is the same as the first."""
+
+    def make(settings):
+        env = probe(2, lambda cue, time, action: 1.0, actions, terminates)(settings)
+
+        def blur(state, timestep):
+            return state, timestep._replace(obs=timestep.obs[:, 1:2])
+
+        return env._replace(
+            observation_spec=jaxrl.ArraySpec((1,)),
+            reset=lambda key: blur(*env.reset(key)),
+            step=lambda state, action: blur(*env.step(state, action)),
+        )
+
+    return make
+
+
 def guessed(cue, action):
     return (action == 1) == (cue > 0)
 
@@ -48,8 +67,4 @@ def guessed(cue, action):
 late_reward = probe(2, lambda cue, time, action: time == 1)
 match_the_cue = probe(1, lambda cue, time, action: guessed(cue, action))
 recall_the_cue = probe(4, lambda cue, time, action: (time == 3) & guessed(cue, action))
-aim = probe(
-    1,
-    lambda cue, time, action: -((action[:, 0] - 2 - 0.6 * cue) ** 2),
-    jaxrl.BoxSpec((1.0,), (3.0,)),
-)
+aim = probe(1, lambda cue, time, action: -((action[:, 0] - 2 - 0.6 * cue) ** 2), ONE_TO_THREE)

@@ -1,49 +1,34 @@
-"""One suite over every agent, then what is particular to each."""
+"""One suite over every agent."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import identical
+from helpers import identical, keys
+from learners import (
+    AGENTS,
+    CONTINUOUS,
+    DISCRETE,
+    KEY,
+    config_for,
+    first_rollout,
+    trained,
+    trained_state,
+)
 
 import jaxrl
-from jaxrl.agents import a2c, batch
-from jaxrl.registry import components, with_factories
-from jaxrl.training import Loop
+from jaxrl.config.changes import FREE_KEYS
 from jaxrl.types import Explore
 
-AGENTS = [name for name, component in components["agent"].items() if not component.plugin]
-RATES = {"ppo": 3e-3, "a2c": 3e-2, "reinforce": 1e-2}
-KEY = jax.random.key(0)
+POLICY_GRADIENTS = ["ppo", "a2c", "reinforce"]
 
 
-def config_for(agent, **settings):
-    overrides = {
-        "total_steps": 80_000,
-        "env.num_envs": 16,
-        "agent.rollout_length": 16,
-        "agent.learning_rate": RATES[agent],
-        "agent.gamma": 0.5,
-        "agent.normalize_rewards": False,
-        "network.hidden_sizes": 16,
-    }
-    changes = {key.replace("__", "."): value for key, value in settings.items()}
-    return jaxrl.load_config(f"{agent}/cartpole", overrides | changes)
+def actions_for(agent):
+    return probes.TWO_ACTIONS if agent in DISCRETE else probes.ONE_TO_THREE
 
 
-def trained(config, env):
-    state, metrics = jaxrl.make_train(config, env=env)(KEY)
-    return jaxrl.make_trainer(config, env=env).policy(state), metrics
-
-
-def first_rollout(config, env):
-    loop = Loop(with_factories(config, env=env))
-    state, rollout, _ = jax.jit(loop.collect)(jax.jit(loop.init)(KEY))
-    return loop, state, rollout
-
-
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", POLICY_GRADIENTS)
 def test_learns_a_value_and_its_discount(agent):
     policy, metrics = trained(config_for(agent), probes.late_reward)
     env = probes.late_reward(policy.config.env)
@@ -56,13 +41,21 @@ def test_learns_a_value_and_its_discount(agent):
     assert {"entropy", "policy_loss", "value_loss"} <= metrics.keys()
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", [name for name in AGENTS if name not in POLICY_GRADIENTS])
+@pytest.mark.parametrize("terminates", [True, False])
+def test_action_values_are_discounted_and_go_on_past_a_time_limit(agent, terminates):
+    env = probes.treadmill(actions_for(agent), terminates)
+    _, metrics = trained_state(config_for(agent), env)
+    assert metrics["q"][-3:].mean() == pytest.approx(1.25 if terminates else 2, abs=0.06)
+
+
+@pytest.mark.parametrize("agent", DISCRETE)
 def test_learns_a_discrete_policy(agent):
     policy, _ = trained(config_for(agent), probes.match_the_cue)
     assert jaxrl.evaluate(policy, 200).mean() > 0.95
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", CONTINUOUS)
 def test_learns_a_continuous_policy_within_asymmetric_bounds(agent):
     policy, _ = trained(config_for(agent), probes.aim)
     assert jaxrl.evaluate(policy, 20, greedy=True).min() > -0.05
@@ -75,6 +68,7 @@ def test_learns_a_continuous_policy_within_asymmetric_bounds(agent):
         ("ppo", "lstm", "20k"),
         ("a2c", "lnlstm", "300k"),
         ("reinforce", "lstm", "80k"),
+        ("pqn", "lstm", "40k"),
     ],
 )
 def test_only_a_memory_recalls_a_cue(agent, memory, steps):
@@ -85,8 +79,10 @@ def test_only_a_memory_recalls_a_cue(agent, memory, steps):
     assert score < 0.6 if memory == "none" else score > 0.95
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("memory", ["none", "lstm"])
+@pytest.mark.parametrize(
+    ("agent", "memory"),
+    [(name, "none") for name in AGENTS] + [(name, "lstm") for name in [*POLICY_GRADIENTS, "pqn"]],
+)
 def test_nothing_is_learned_from_the_reset_row(agent, memory):
     config = config_for(
         agent,
@@ -94,31 +90,38 @@ def test_nothing_is_learned_from_the_reset_row(agent, memory):
         network__normalize_observations=True,
         agent__normalize_rewards=True,
     )
-    loop, state, rollout = first_rollout(config, probes.recall_the_cue)
+    env = probes.probe(4, lambda cue, time, action: cue, actions_for(agent))
+    loop, state, rollout = first_rollout(config, env)
     learn = jax.jit(loop.learn)
 
-    def spoil(rows):
-        steps, extras = rollout.timesteps, rollout.extras
-        steps = steps._replace(
-            obs=steps.obs.at[:-1].add(7.0 * rows[..., None]),
-            reward=steps.reward.at[1:].add(100.0 * rows),
+    def outcome(rows):
+        def spoil(x):
+            if x.ndim == 3 and x.shape[-1] > 1:  # A memory, which is no row's own.
+                return x
+            return jnp.where(rows.reshape(x.shape), 1 - x if x.dtype == jnp.int32 else x - 500, x)
+
+        steps = rollout.timesteps._replace(
+            obs=rollout.timesteps.obs.at[:-1].add(7.0 * rows[..., None]),
+            reward=rollout.timesteps.reward.at[1:].add(100.0 * rows),
         )
-        extras = extras._replace(
-            sample=jnp.where(rows, 1 - extras.sample, extras.sample),
-            log_prob=extras.log_prob - 500 * rows,
-            value=extras.value + 9 * rows,
-        )
-        return rollout._replace(timesteps=steps, extras=extras)
+        actions, extras = jax.tree.map(spoil, (rollout.actions, rollout.extras))
+        after, metrics = learn(state, jaxrl.Rollout(steps, actions, extras, rollout.memory))
+        return after.params, metrics
 
     assert not rollout.valid.all()
-    assert identical(learn(state, rollout), learn(state, spoil(~rollout.valid)))
-    assert not identical(learn(state, rollout), learn(state, spoil(rollout.valid)))
+    unspoiled = outcome(jnp.zeros_like(rollout.valid))
+    assert identical(unspoiled, outcome(~rollout.valid))
+    assert not identical(unspoiled, outcome(rollout.valid))
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("env", ["CartPole-v1", "Hopper-v4", "Pong-v5"])
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [(name, env) for name in DISCRETE for env in ("CartPole-v1", "Pong-v5")]
+    + [(name, "Hopper-v4") for name in CONTINUOUS],
+)
 def test_an_update_keeps_the_states_types(agent, env):
-    trainer = jaxrl.make_trainer(config_for(agent, env__id=env, agent__normalize_rewards=True))
+    config = config_for(agent, env__id=env, agent__normalize_rewards=True)
+    trainer = jaxrl.make_trainer(config)
     before = trainer.init.eval_shape(KEY)
     after, metrics = trainer.update.eval_shape(before)
     assert before == after
@@ -126,82 +129,11 @@ def test_an_update_keeps_the_states_types(agent, env):
     assert all(value.shape == () for value in metrics.values())
 
 
-def test_ppo_starts_each_update_on_policy_even_with_a_memory():
-    config = config_for("ppo", agent__learning_rate=0, network__memory="lstm")
-    loop, state, _ = first_rollout(config, probes.recall_the_cue)
-    # Larger weights make the policy depend on its memory.
-    params = jax.tree.map(lambda x: 4 * x, state.params)
-    _, metrics = jax.jit(loop.update)(state._replace(agent=state.agent._replace(params=params)))
-    assert metrics["kl"] < 1e-7
-    assert metrics["clip_fraction"] == 0
-
-
-def test_ppo_stops_pushing_once_the_ratio_is_clipped():
-    def kl_after_many_epochs(clip):
-        config = config_for("ppo", agent__clip=clip, agent__epochs=40, agent__learning_rate=1e-3)
-        loop, state, rollout = first_rollout(config, probes.match_the_cue)
-        return jax.jit(loop.learn)(state, rollout)[1]["kl"]
-
-    assert kl_after_many_epochs(0.05) < 0.2 * kl_after_many_epochs(10.0)
-
-
-@pytest.mark.parametrize("coef", [0, 2])
-def test_balance_resists_a_drift_to_one_action_but_not_a_choice_by_state(coef):
-    config = config_for("ppo", total_steps="10k", agent__balance_coef=coef)
-    always_one = probes.probe(1, lambda cue, time, action: action)
-    share = jaxrl.evaluate(trained(config, always_one)[0], 200).mean()
-    assert share < 0.85 if coef else share > 0.95
-    assert jaxrl.evaluate(trained(config, probes.match_the_cue)[0], 200).mean() > 0.95
-
-
-def test_rmsprop_has_tensorflows_form():
-    gradient = jnp.array([1e-3, 2.0])
-    direction, _ = a2c.RMSPROP.update(gradient, a2c.RMSPROP.init(gradient))
-    expected = gradient / np.sqrt(0.99 + 0.01 * gradient**2 + 1e-5)
-    np.testing.assert_allclose(direction, expected, rtol=1e-6)
-
-
-def test_the_learning_rate_falls_linearly():
-    _, metrics = trained(config_for("a2c", total_steps=1024), probes.late_reward)
-    np.testing.assert_allclose(metrics["learning_rate"], [0.03, 0.0225, 0.015, 0.0075], rtol=1e-6)
-
-
-@pytest.mark.parametrize(("points", "used"), [(False, 0), (True, 10 / 16)])
-def test_reinforce_uses_only_returns_that_end_in_the_rollout(points, used):
-    env = probes.probe(100, lambda cue, time, action: (time == 9) * (action + 1.0))
-    loop, state, rollout = first_rollout(
-        config_for("reinforce", agent__reward_ends_return=points), env
-    )
-    after, metrics = jax.jit(loop.learn)(state, rollout)
-    assert metrics["used_fraction"] == used
-    assert identical(after.agent, state.agent) == (used == 0)
-
-
-def test_normalised_rewards_make_an_agent_blind_to_their_scale():
-    def weights(scale):
-        env = probes.probe(3, lambda cue, time, action: scale * probes.guessed(cue, action))
-        config = config_for("a2c", total_steps=1024, agent__normalize_rewards=True)
-        return trained(config, env)[0].params
-
-    small, large = weights(1.0), weights(256.0)
-    variance = small["rewards_seen"].variance
-    assert large["rewards_seen"].variance == pytest.approx(256**2 * float(variance))
-    for ours, theirs in zip(*(jax.tree.leaves(x["inner"]) for x in (small, large)), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
-
-
-def test_micro_batches_add_up_to_the_whole_gradient(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    rng = np.random.default_rng(0)
-    obs, valid = rng.random((2, 96, 3, 3, 1), np.float32), rng.random((2, 96)) < 0.7
-    rows = batch.Batch(*[None] * len(batch.Batch._fields))._replace(obs=obs, valid=valid)
-    sizes = []
-
-    def terms(weight, part):
-        sizes.append(part.valid.size)
-        return {"loss": weight**2 * part.obs.sum((2, 3, 4))}
-
-    gradient, means = batch.mean_gradient(terms, jnp.array(3.0), rows)
-    mean = obs.sum((2, 3, 4))[valid].mean()
-    assert sizes == [batch.MICRO_BATCH_ROWS]
-    np.testing.assert_allclose([gradient, means["loss"]], [6 * mean, 9 * mean], rtol=1e-5)
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_float_can_be_swept_over_seeds(agent):
+    config = config_for(agent)
+    fixed = FREE_KEYS | config.agent.unread().keys()
+    floats = {k: x for k, x in config.flat().items() if type(x) is float and k not in fixed}
+    values = jax.tree.map(lambda x: jnp.full(2, x), floats)
+    _, metrics = jax.eval_shape(jax.vmap(jaxrl.make_train(config)), keys(0, 1), values)
+    assert metrics["step"].shape == (2, config.num_updates)

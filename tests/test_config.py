@@ -108,6 +108,11 @@ def test_another_game_or_agent_drops_only_what_no_longer_applies():
     assert config.agent.learning_rate == jaxrl.load_config("ppo/pong").agent.learning_rate
 
 
+def test_turning_an_option_off_drops_its_inherited_settings():
+    assert jaxrl.load_config("rainbow/cartpole", {"agent.atoms": 1}).agent.max_value == 10
+    assert jaxrl.load_config("ppo/cartpole", {"agent.name": "pqn"}).network.shared
+
+
 @pytest.mark.parametrize("wanted", [True, False])
 def test_deterministic_sets_the_gpu_flags_before_jax_starts(wanted, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=2")

@@ -5,17 +5,21 @@ import typing
 
 import jax
 import pytest
+from learners import PRESETS
 
 import jaxrl
 from jaxrl.config.changes import FREE_KEYS
 from jaxrl.errors import InputError
-from jaxrl.registry import components
 
 # The host reads these, and the tests of run folders, configs and Atari show each at work.
 ON_THE_HOST = FREE_KEYS | {"seeds", "target_return", "deterministic", "env.protocol", "env.actions"}
 OTHERS = {"env.id": "Acrobot-v1", "agent.name": "a2c", "network.torso": "impala"}
-AGENTS = [name for name, component in components["agent"].items() if not component.plugin]
-CASES = [(f"{name}/cartpole", "agent.") for name in AGENTS] + [
+CASES = [(preset, "agent.") for preset in PRESETS.values()] + [
+    ("rainbow/cartpole", "agent."),
+    ("dqn/cartpole", "network."),
+    ("pqn/cartpole", "network."),
+    ("sac/pendulum", "network."),
+    ("ppo/pong", "network.layer_norm"),
     ("ppo/cartpole", "network."),
     ("ppo/pong", "network.activation"),
     ("ppo/pong", "network.center_frames"),
@@ -34,6 +38,8 @@ def another(config, key):
     value = config.flat()[key]
     if key in OTHERS:
         return "ppo" if value == OTHERS[key] else OTHERS[key]
+    if value is None:
+        return 0.5
     if isinstance(value, str):
         section, name = key.split(".")
         choices = typing.get_args(type(getattr(config, section)).model_fields[name].annotation)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import jaxrl
 from jaxrl.episodes import keep_score, new_tally
 from jaxrl.moments import empty_moments, explained_variance, merge, moments, standardize
-from jaxrl.returns import ends_ahead
+from jaxrl.returns import ends_ahead, project, q_lambda
 
 
 @pytest.mark.parametrize(("discount", "expected"), [(1, [6.74, 7]), (0, [0.26, -2])])
@@ -23,6 +23,18 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(discount, expected, 
     values = jnp.array([2.0, 3, 10, 70, 80, 90][: 3 + more])[:, None]
     advantages = jaxrl.gae(steps, values, 0.9, 0.8)[:, 0]
     np.testing.assert_allclose(advantages[:3], [*expected, 0][: 2 + more], atol=1e-5)
+
+
+def test_q_lambda_is_not_off_by_a_step():
+    steps = timesteps(reward=[0, 1, 1, 1], discount=[1, 1, 1, 1], last=[0, 0, 0, 0])
+    targets = q_lambda(steps, jnp.array([99.0, 10, 20, 40])[:, None], 0.5, 0.5)
+    np.testing.assert_allclose(targets[:, 0], [6.3125, 11.25, 21])
+
+
+def test_a_projection_splits_between_atoms_and_clips_at_the_ends():
+    returns, probabilities = jnp.array([-7, 0.5, 2]), jnp.array([0.1, 0.4, 0.5])
+    projected = project(returns, probabilities, jnp.array([-2.0, 0, 2]))
+    np.testing.assert_allclose(projected, [0.1, 0.3, 0.6], rtol=1e-6)
 
 
 def test_only_rows_before_an_ending_are_complete():

@@ -17,7 +17,11 @@ TINY_PONG = {"total_steps": 96, "env.num_envs": 2, "agent.rollout_length": 16, "
 
 @pytest.mark.parametrize(
     ("preset", "overrides"),
-    [("ppo/pong", TINY_PONG), ("a2c/cartpole", {"total_steps": 800, "network.memory": "lstm"})],
+    [
+        ("ppo/pong", TINY_PONG),
+        ("a2c/cartpole", {"total_steps": 800, "network.memory": "lstm"}),
+        ("rainbow/cartpole", {"total_steps": 1500, "agent.gradient_steps": 2}),
+    ],
 )
 def test_every_way_to_train_gives_the_same_bits(preset, overrides, tmp_path):
     config, key = jaxrl.load_config(preset, overrides), jax.random.key(7)

@@ -1,8 +1,8 @@
 """The learning algorithms, one to a file."""
 
 from jaxrl import registry
-from jaxrl.agents import a2c, ppo, reinforce
-from jaxrl.agents.on_policy import ExtraLoss
+from jaxrl.agents import a2c, ddpg, dqn, ppo, pqn, reinforce, sac, td3
+from jaxrl.agents.on_policy import ExtraLoss, OnPolicySettings
 from jaxrl.agents.reward_scaling import scale_rewards
 from jaxrl.errors import InputError
 from jaxrl.networks import Network
@@ -13,6 +13,11 @@ registry.components["agent"] |= {
     "ppo": registry.Component(ppo.make, ppo.Settings),
     "a2c": registry.Component(a2c.make, a2c.Settings),
     "reinforce": registry.Component(reinforce.make, reinforce.Settings),
+    "dqn": registry.Component(dqn.make, dqn.Settings),
+    "pqn": registry.Component(pqn.make, pqn.Settings),
+    "ddpg": registry.Component(ddpg.make, ddpg.Settings),
+    "td3": registry.Component(td3.make, td3.Settings),
+    "sac": registry.Component(sac.make, sac.Settings),
 }
 
 
@@ -28,7 +33,14 @@ def make_agent(
         if component.extends is None:
             raise InputError(f"make_agent: agent {config.agent.name!r} extends no built-in agent")
         component = registry.find("agent", component.extends)
-    return component.factory(config, env, network, extra_loss)
+    if issubclass(component.settings, OnPolicySettings):
+        return component.factory(config, env, network, extra_loss)
+    if network or extra_loss:
+        raise InputError(
+            "make_agent: only ppo, a2c and reinforce take a network or an extra_loss; "
+            f"to give {config.agent.name!r} a network of your own, register a torso"
+        )
+    return component.factory(config, env)
 
 
 def build_agent(config: Config, env: Env) -> Agent:

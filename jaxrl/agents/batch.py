@@ -2,19 +2,35 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl.errors import InputError
+from jaxrl.settings import Config
 from jaxrl.types import Key, Metrics, Tree
 
 # Rows of images whose activations fit in a CPU's cache.
 MICRO_BATCH_ROWS = 48
 
 
+class Rows(Protocol):
+    """A pytree of [T, B, ...] arrays, apart from the first memory, which is [1, B, ...]."""
+
+    @property
+    def obs(self) -> Tree: ...
+    @property
+    def valid(self) -> jax.Array: ...
+    @property
+    def memory(self) -> Tree: ...
+
+
+R = TypeVar("R", bound=Rows)
+
+
 class Batch(NamedTuple):
-    """Every field is [T, B, ...], apart from the first memory, which is [1, B, ...]."""
+    """The Rows of a policy gradient."""
 
     obs: Tree
     first: jax.Array
@@ -28,18 +44,27 @@ class Batch(NamedTuple):
     memory: Tree
 
 
-def as_columns(batch: Batch) -> Batch:
+def as_columns(batch: R) -> R:
     """Makes every row a column of its own, unless a memory ties it to the rows before."""
     if jax.tree.leaves(batch.memory):
         return batch
     return jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), batch)
 
 
-def take(batch: Batch, columns: jax.Array) -> Batch:
+def take(batch: R, columns: jax.Array) -> R:
     return jax.tree.map(lambda x: x.at[:, columns].get(mode="promise_in_bounds"), batch)
 
 
-def shuffled_columns(batch: Batch, key: Key, epochs: int, minibatches: int) -> jax.Array:
+def check_minibatches(config: Config, count: int) -> None:
+    if config.network.memory == "none":
+        whole, name = config.steps_per_update, "env.num_envs x agent.rollout_length"
+    else:
+        whole, name = config.env.num_envs, "env.num_envs, since a memory needs whole sequences"
+    if whole % count:
+        raise InputError(f"agent.num_minibatches = {count} should divide {whole} ({name})")
+
+
+def shuffled_columns(batch: Rows, key: Key, epochs: int, minibatches: int) -> jax.Array:
     """A row of column indices for each gradient step."""
     count = batch.valid.shape[1]
     orders = jax.vmap(lambda k: jax.random.permutation(k, count))(jax.random.split(key, epochs))
@@ -47,12 +72,12 @@ def shuffled_columns(batch: Batch, key: Key, epochs: int, minibatches: int) -> j
 
 
 def mean_gradient(
-    row_terms: Callable[[Tree, Batch], Metrics], params: Tree, batch: Batch
+    row_terms: Callable[[Tree, R], Metrics], params: Tree, batch: R
 ) -> tuple[Tree, Metrics]:
     """The mean of each [T, B] term over the valid rows, and the gradient of the mean "loss"."""
     count = jnp.maximum(batch.valid.sum(), 1)
 
-    def share(params: Tree, part: Batch) -> tuple[jax.Array, Metrics]:
+    def share(params: Tree, part: R) -> tuple[jax.Array, Metrics]:
         terms = row_terms(params, part)
         means = {name: jnp.where(part.valid, x, 0).sum() / count for name, x in terms.items()}
         return means["loss"], means
@@ -62,7 +87,7 @@ def mean_gradient(
     if parts == 1:
         return gradient(params, batch)
 
-    def accumulate(total: Tree, part: Batch) -> tuple[Tree, Metrics]:
+    def accumulate(total: Tree, part: R) -> tuple[Tree, Metrics]:
         grads, means = gradient(params, part)
         return jax.tree.map(jnp.add, total, grads), means
 
@@ -71,7 +96,7 @@ def mean_gradient(
     return grads, jax.tree.map(jnp.sum, means)
 
 
-def _count_micro_batches(batch: Batch) -> int:
+def _count_micro_batches(batch: Rows) -> int:
     images = any(leaf.ndim == 5 for leaf in jax.tree.leaves(batch.obs))
     if not images or jax.default_backend() != "cpu":
         return 1

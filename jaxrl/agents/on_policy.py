@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.batch import Batch, mean_gradient
+from jaxrl.agents.descent import make_descent
 from jaxrl.moments import explained_variance
-from jaxrl.networks import Network, Outputs, make_network
+from jaxrl.networks import Network, Outputs, look, make_network
 from jaxrl.networks.distributions import to_action
 from jaxrl.returns import gae
 from jaxrl.settings import AgentSettings, Config, NonNegative, Positive
@@ -63,8 +64,7 @@ class Learner:
         assert isinstance(self.config.agent, OnPolicySettings)
         self.settings = self.config.agent
         self.network = self.custom_network or make_network(self.config, self.env)
-        clip = optax.clip_by_global_norm(self.settings.max_grad_norm)
-        self.optimizer = optax.chain(clip, self.preconditioner)
+        self.descent = make_descent(self.config, self.preconditioner)
 
     def agent(self, update: Callable[..., tuple[State, Metrics]]) -> Agent:
         init_memory = self.network.init_memory
@@ -72,27 +72,22 @@ class Learner:
 
     def init(self, key: Key) -> State:
         params = self.network.init(key)
-        return State(params, self.optimizer.init(params))
+        return State(params, self.descent.init(params))
 
     def act(
         self, params: Tree, memory: Tree, timestep: TimeStep, key: Key, step: Any, explore: Explore
     ) -> tuple[jax.Array, Tree, Extras]:
-        outputs, memory = self._look(params, memory, timestep)
+        outputs, memory = look(self.network, params, memory, timestep)
         policy = outputs["policy"]
         sample = policy.sample(key) if explore else policy.mode()
         extras = Extras(sample, policy.log_prob(sample), outputs["value"], memory)
         return to_action(sample, self.env.action_spec), memory, extras
 
-    def _look(self, params: Tree, memory: Tree, timestep: TimeStep) -> tuple[Outputs, Tree]:
-        obs, first = jax.tree.map(lambda x: x[None], (timestep.obs, timestep.first))
-        outputs, memory = self.network.apply(params, memory, obs, first)
-        return jax.tree.map(lambda x: x[0], outputs), memory
-
     def prepare(self, state: State, rollout: Rollout, gae_lambda: Scalar) -> tuple[State, Batch]:
         """Adds advantages and targets to a rollout, and the rollout to the input statistics."""
         timesteps, extras = rollout.timesteps, rollout.extras
         memory, final = jax.tree.map(lambda x: x[-1], (extras.memory, timesteps))
-        final_value = self._look(state.params, memory, final)[0]["value"]
+        final_value = look(self.network, state.params, memory, final)[0]["value"]
         values = jnp.concatenate([extras.value, final_value[None]])
         advantage = gae(timesteps, values, self.settings.gamma, gae_lambda)
         batch = Batch(
@@ -113,14 +108,9 @@ class Learner:
     def descend(self, state: State, batch: Batch, step: jax.Array) -> tuple[State, Metrics]:
         """One gradient step on the batch's valid rows."""
         grads, metrics = mean_gradient(self._row_terms, state.params, batch)
-        direction, optimizer = self.optimizer.update(grads, state.optimizer)
-        rate = jnp.asarray(self.settings.learning_rate, jnp.float32)
-        if self.settings.anneal_learning_rate:
-            rate *= jnp.maximum(1 - step / float(self.config.total_steps), 0)
-        params = jax.tree.map(lambda p, d: p - rate * d, state.params, direction)
-        metrics["learning_rate"] = rate
+        metrics["learning_rate"] = self.descent.rate_at(step)
         metrics["explained_variance"] = explained_variance(batch.value, batch.target, batch.valid)
-        return State(params, optimizer), metrics
+        return State(*self.descent.apply(*state, grads, step)), metrics
 
     def _row_terms(self, params: Tree, batch: Batch) -> Metrics:
         memory = jax.tree.map(lambda x: x[0], batch.memory)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.batch import Batch, as_columns, shuffled_columns, take
+from jaxrl.agents.batch import Batch, as_columns, check_minibatches, shuffled_columns, take
 from jaxrl.agents.on_policy import Learner, OnPolicySettings, State
 from jaxrl.errors import InputError
 from jaxrl.moments import standardize
@@ -26,7 +26,7 @@ class Settings(OnPolicySettings):
 
 def make(config: Config, env: Env, *additions: Any) -> Agent:
     settings = cast(Settings, config.agent)
-    _check_minibatches(config, settings)
+    check_minibatches(config, settings.num_minibatches)
     if not isinstance(env.action_spec, DiscreteSpec) and settings.balance_coef:
         raise InputError(f"agent.balance_coef needs discrete actions, unlike {config.env.id}'s")
 
@@ -73,14 +73,3 @@ def _rarity(batch: Batch, spec: ActionSpec) -> jax.Array:
         return jnp.zeros(batch.valid.shape)
     counts = 1 + jax.nn.one_hot(batch.action, spec.n).sum((0, 1), where=batch.valid[..., None])
     return -jnp.log(counts / counts.mean())[batch.action]
-
-
-def _check_minibatches(config: Config, settings: Settings) -> None:
-    if config.network.memory == "none":
-        whole, name = config.steps_per_update, "env.num_envs x agent.rollout_length"
-    else:
-        whole, name = config.env.num_envs, "env.num_envs, since a memory needs whole sequences"
-    if whole % settings.num_minibatches:
-        raise InputError(
-            f"agent.num_minibatches = {settings.num_minibatches} should divide {whole} ({name})"
-        )

@@ -48,4 +48,4 @@ def scale_rewards(agent: Agent, num_envs: int, gamma: Scalar) -> Agent:
         inner, metrics = agent.update(state.inner, rollout, key, step)
         return State(inner, seen, running), metrics
 
-    return Agent(init, policy, agent.init_memory, act, update)
+    return agent._replace(init=init, policy=policy, act=act, update=update)

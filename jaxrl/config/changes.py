@@ -24,6 +24,7 @@ FREE_KEYS = {
     "checkpoint_seconds",
     "keep_checkpoints",
     "env.threads",
+    "agent.evaluation_epsilon",
 }
 
 Point = dict[str, float]  # One value for each swept key.
@@ -53,6 +54,8 @@ def check_sweepable(config: Config, key: str) -> None:
     values = config.flat()
     if key not in values:
         raise unknown("key", key, values)
+    if cause := config.agent.unread().get(key):
+        raise InputError(f"{key} does nothing with {cause} = {values[cause]}")
     sweepable = [name for name, value in values.items() if "." in name and type(value) is float]
     if key not in sweepable:
         raise InputError(
@@ -60,12 +63,20 @@ def check_sweepable(config: Config, key: str) -> None:
         )
 
 
+def swept_value(config: Config, key: str, value: Any) -> float:
+    """The value, read and checked as its setting is."""
+    checked = override(config, {key: value}).flat()[key]
+    if checked is None:
+        raise InputError(f"a sweep of {key} takes only numbers, not {value!r}")
+    return checked
+
+
 def sweep_points(config: Config, sweep: Mapping[str, list[Any]]) -> list[Point]:
     """Every combination of the values, each checked as its setting is."""
     axes = []
     for key, texts in sweep.items():
         check_sweepable(config, key)
-        values = [override(config, {key: text}).flat()[key] for text in texts]
+        values = [swept_value(config, key, text) for text in texts]
         if len(set(values)) < len(values):
             raise InputError(f"the sweep of {key} repeats a value")
         axes.append(values)

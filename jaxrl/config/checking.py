@@ -19,8 +19,10 @@ DEFAULTS = {"agent.name": "ppo", "network.torso": "mlp"}
 def resolve(layers: Iterable[Mapping[str, Any]]) -> Config:
     """Later layers win."""
     values: dict[str, Any] = dict(DEFAULTS)
-    for layer in layers:
+    set_in: dict[str, int] = {}
+    for index, layer in enumerate(layers):
         values = _overlay(values, dict(layer))
+        set_in |= dict.fromkeys(layer, index)
     if "env.id" not in values:
         raise InputError('env.id is not set: name a game, or a preset as in base = "ppo/atari"')
 
@@ -32,6 +34,19 @@ def resolve(layers: Iterable[Mapping[str, Any]]) -> Config:
     config = _validate(Config, {key: values[key] for key in top if key in values} | sections)
     if config.num_updates >= 2**31:
         raise InputError(f"total_steps = {config.total_steps} would take over 2**31 updates")
+    return _without_unread(config, set_in)
+
+
+def _without_unread(config: Config, set_in: Mapping[str, int]) -> Config:
+    """Drops what a later layer made the agent ignore, and refuses what was set in vain."""
+    values, chosen = config.flat(), config.flat(exclude_defaults=True)
+    for key, cause in config.agent.unread().items():
+        if key not in chosen:
+            continue
+        if set_in[key] >= set_in.get(cause, 0):
+            raise InputError(f"{key} does nothing with {cause} = {values[cause]}")
+        section, name = key.split(".")
+        config = config.replace({key: type(getattr(config, section)).model_fields[name].default})
     return config
 
 

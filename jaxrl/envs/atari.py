@@ -84,6 +84,6 @@ def make(settings: Settings) -> Env:
         return fields | {"obs": fields["ram"]} if from_ram else fields
 
     simulator = Simulator(lambda seeds: build_pool(settings, seeds, **options), read, actions.take)
-    observation = RAM if from_ram else ArraySpec((size, size, STACK), np.uint8)
+    observation = RAM if from_ram else ArraySpec((size, size, STACK), np.uint8, stacked=True)
     env = bridge(simulator, settings.num_envs, observation, DiscreteSpec(len(actions)), INFO)
     return env._replace(steps_per_second=15)

@@ -21,11 +21,13 @@ ActivationName = Literal["relu", "elu", "tanh"]
 
 class MlpSettings(NetworkSettings):
     activation: ActivationName = "tanh"
+    layer_norm: bool = False
     hidden_sizes: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=1)] = (64, 64)
 
 
 class CnnSettings(NetworkSettings):
     activation: ActivationName = "relu"
+    layer_norm: bool = False
     center_frames: bool = False
 
 
@@ -52,12 +54,11 @@ class Cnn(nn.Module):
     center_frames: bool
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, obs: Tree) -> jax.Array:
         smallest = 1
         for _, size, stride in reversed(self.layers):
             smallest = (smallest - 1) * stride + size
-        _require_images(x, smallest)
-        x = center(x) if self.center_frames else x
+        x = _images(obs, smallest, self.center_frames)
         for layer in self.layers:
             x = self.activation(Conv(*layer)(x))
         return Mlp((self.features,), self.activation)(x)
@@ -70,9 +71,8 @@ class Impala(nn.Module):
     center_frames: bool
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        _require_images(x, 1)
-        x = center(x) if self.center_frames else x
+    def __call__(self, obs: Tree) -> jax.Array:
+        x = _images(obs, 1, self.center_frames)
         for filters in (16, 32, 32):
             x = nn.max_pool(Conv(filters, 3, padding=1)(x), (3, 3), (2, 2), "SAME")
             for _ in range(2):
@@ -81,33 +81,40 @@ class Impala(nn.Module):
         return Mlp((256,), self.activation)(self.activation(x))
 
 
-def _require_images(obs: Any, smallest: int) -> None:
+def _images(obs: Any, smallest: int, centered: bool) -> jax.Array:
     if getattr(obs, "ndim", 0) != 4 or min(obs.shape[1:3]) < smallest:
         shapes = jax.tree.map(lambda leaf: leaf.shape[1:], obs)
         raise InputError(
             f"network.torso: this torso needs images of at least {smallest}x{smallest} pixels, "
             f"and the observations have shape {shapes}; 'mlp' takes any shape"
         )
+    return center(obs) if centered else obs
+
+
+def _activation(settings: MlpSettings | CnnSettings) -> Activation:
+    function = getattr(nn, settings.activation)
+    # Each call adds a layer to the module that makes it.
+    return (lambda x: function(nn.LayerNorm()(x))) if settings.layer_norm else function
 
 
 def mlp(settings: MlpSettings) -> nn.Module:
-    return Mlp(settings.hidden_sizes, getattr(nn, settings.activation))
+    return Mlp(settings.hidden_sizes, _activation(settings))
 
 
 def nature(settings: CnnSettings) -> nn.Module:
     """The network of Mnih et al. 2015."""
     layers = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-    return Cnn(layers, 512, getattr(nn, settings.activation), settings.center_frames)
+    return Cnn(layers, 512, _activation(settings), settings.center_frames)
 
 
 def small(settings: CnnSettings) -> nn.Module:
     """On 42x42 frames, a fifth of the Nature CNN's arithmetic."""
     layers = ((16, 4, 2), (32, 4, 2))
-    return Cnn(layers, 256, getattr(nn, settings.activation), settings.center_frames)
+    return Cnn(layers, 256, _activation(settings), settings.center_frames)
 
 
 def impala(settings: CnnSettings) -> nn.Module:
-    return Impala(getattr(nn, settings.activation), settings.center_frames)
+    return Impala(_activation(settings), settings.center_frames)
 
 
 components["network"] |= {

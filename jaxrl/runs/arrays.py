@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.errors import InputError
-from jaxrl.training import Loop
-from jaxrl.types import Progress, TrainState, Tree
+from jaxrl.types import Tree
 
 Arrays = dict[str, np.ndarray]
 Items = dict[str, Arrays]  # "policy", "learner" and "environments".
+Shapes = dict[str, tuple[int, ...]]
 
 
-def _named_leaves(tree: Tree) -> dict[str, Any]:
+def named_leaves(tree: Tree) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path({"": tree})
     return {
         jax.tree_util.keystr(path, simple=True, separator=".")[1:] or "value": leaf
@@ -32,52 +32,30 @@ def _raw(leaf: Any) -> Any:
 
 
 def to_arrays(tree: Tree) -> Arrays:
-    return {name: np.asarray(_raw(leaf)) for name, leaf in _named_leaves(tree).items()}
+    return {name: np.asarray(_raw(leaf)) for name, leaf in named_leaves(tree).items()}
+
+
+def check_fit(found: Shapes, wanted: Shapes) -> None:
+    misfit = "the checkpoint does not fit this agent and network"
+    if odd := sorted(wanted.keys() ^ found.keys()):
+        raise InputError(f"{misfit}: see {odd[0]}")
+    for name, shape in wanted.items():
+        if found[name] != shape:
+            raise InputError(f"{misfit}: {name} has shape {found[name]} there and {shape} here")
 
 
 def from_arrays(arrays: Arrays, like: Tree, axes: tuple[int, ...] = ()) -> Tree:
     """Rebuilds a tree shaped as `like`, but for the leading `axes`."""
-    wanted = _named_leaves(like)
-    if odd := sorted(wanted.keys() ^ arrays.keys()):
-        raise InputError(f"the checkpoint does not fit this agent and network: see {odd[0]}")
-    leaves = []
-    for name, spec in wanted.items():
-        leaf = jnp.array(arrays[name])
-        leaf = jax.random.wrap_key_data(leaf) if _is_key(spec) else leaf
-        if leaf.shape != (*axes, *spec.shape):
-            raise InputError(
-                f"the checkpoint does not fit this agent and network: {name} has shape "
-                f"{leaf.shape} there and {(*axes, *spec.shape)} here"
-            )
-        leaves.append(leaf)
-    return jax.tree.unflatten(jax.tree.structure(like), leaves)
-
-
-def _learner(state: TrainState) -> Tree:
-    # `step` follows from `updates`, and an environment's state may be no more than a handle.
-    return {name: x for name, x in state._asdict().items() if name not in ("env", "step")}
-
-
-def pack(loop: Loop, state: TrainState) -> Items:
-    """A state's items, with whatever vmapped axes it has."""
-    policy = loop.agent.policy
-    for _ in state.updates.shape:
-        policy = jax.vmap(policy) if jax.tree.leaves(state.agent) else policy
-    return {
-        "policy": to_arrays(policy(state.agent)),
-        "learner": to_arrays(_learner(state)),
-        "environments": to_arrays(loop.env.snapshot(state.env)),
-    }
-
-
-def unpack(loop: Loop, like: TrainState, items: Items, progress: Progress) -> TrainState:
-    axes = items["learner"]["updates"].shape
-    learner = from_arrays(items["learner"], _learner(like), axes)
-    snapshot = items["environments"]
-    if snapshot.keys() == _named_leaves(like.env).keys():
-        snapshot = from_arrays(snapshot, like.env, axes)
-    env = loop.env.restore(snapshot, progress)
-    return TrainState(**learner, env=env, step=loop.steps_after(learner["updates"]))
+    wanted = named_leaves(like)
+    leaves = {name: jnp.array(array) for name, array in arrays.items()}
+    for name in leaves.keys() & wanted.keys():
+        if _is_key(wanted[name]):
+            leaves[name] = jax.random.wrap_key_data(leaves[name])
+    check_fit(
+        {name: leaf.shape for name, leaf in leaves.items()},
+        {name: (*axes, *spec.shape) for name, spec in wanted.items()},
+    )
+    return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in wanted])
 
 
 def fingerprint(params: Tree) -> str:

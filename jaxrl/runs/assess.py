@@ -37,4 +37,5 @@ def assess(
             returns = [episode.score for episode in played]
             seeds[str(seed)] = {"returns": returns, "mean_return": fmean(returns)}
         bar.show(len(policies) * episodes, len(policies) * episodes)
-    return {"step": first.step, "actions": "greedy" if greedy else "sampled", "seeds": seeds}
+    actions = "greedy" if greedy else first.agent.evaluation
+    return {"step": first.step, "actions": actions, "seeds": seeds}

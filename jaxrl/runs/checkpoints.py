@@ -7,25 +7,30 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrl.errors import InputError, RunError
-from jaxrl.runs.arrays import Items
+from jaxrl.runs.arrays import Arrays, Items
 from jaxrl.runs.files import PARTIAL, sync, write_json
+from jaxrl.runs.slices import Slices
 
 # Of run folders and checkpoints. A change that older releases would misread must raise it.
 FORMAT = 1
 MANIFEST = "checkpoint.json"
-ITEMS = ("policy", "learner", "environments")
+REPLAY = "replay"
+ITEMS = ("policy", "learner", "environments", REPLAY)
+KEEP_REPLAYS = 2
 
 
 class Checkpoint(NamedTuple):
     step: int
     items: Items
     notes: dict[str, Any]  # What the host knew at that step.
+    replay: Slices = ()
 
 
 class DamagedError(InputError):
@@ -43,6 +48,10 @@ def _orbax() -> Any:
     import orbax.checkpoint as ocp  # Takes seconds, which most commands need not wait for.
 
     return ocp.PyTreeCheckpointer()
+
+
+def _restore(path: Path) -> Arrays:
+    return {key: np.asarray(array) for key, array in _orbax().restore(path).items()}
 
 
 def _digest(path: Path) -> str | None:
@@ -76,7 +85,7 @@ class Checkpoints:
         """The names of whatever is in the folder and was not put there by this class."""
         if self.path.is_file():
             return [self.path.name]
-        own = rf"\d+|\d+(\.old)?{PARTIAL}|\d+\.unused-\w+|\.lock"
+        own = rf"\d+|\d+(\.old|\.replay)?{PARTIAL}|\d+\.unused-\w+|\.lock"
         return sorted(e.name for e in self.path.glob("*") if not re.fullmatch(own, e.name))
 
     def save(self, checkpoint: Checkpoint, score: float | None = None) -> None:
@@ -88,11 +97,14 @@ class Checkpoints:
             for name, arrays in checkpoint.items.items():
                 if arrays:
                     _orbax().save(draft / name, arrays)
+            for index, read in enumerate(checkpoint.replay):
+                if arrays := read():
+                    _orbax().save(draft / REPLAY / str(index), arrays)
             content = {
                 "format": FORMAT,
                 "step": checkpoint.step,
                 "score": score,
-                "files": {name: _digests(draft / name) for name in checkpoint.items},
+                "files": {name: _digests(draft / name) for name in ITEMS},
                 "notes": checkpoint.notes,
             }
             write_json(draft / MANIFEST, content | {"seal": _seal(content)})
@@ -122,13 +134,21 @@ class Checkpoints:
     def load(self, step: int, names: Collection[str] = ITEMS) -> Checkpoint:
         path, manifest = self.path / str(step), self._manifest(step)
         items: Items = {}
+        replay: Slices = ()
         for name in names:
-            files = manifest["files"][name]
+            files = manifest["files"].get(name, {})
+            if name == REPLAY and files and not (path / name).exists():
+                raise DamagedError(
+                    f"checkpoint {path} has no replay: only the newest {KEEP_REPLAYS} keep it"
+                )
             if any(_digest(path / name / file) != digest for file, digest in files.items()):
                 raise DamagedError(f"checkpoint {path} is damaged: a file of {name} has changed")
-            stored = _orbax().restore(path / name) if files else {}
-            items[name] = {key: np.asarray(array) for key, array in stored.items()}
-        return Checkpoint(step, items, manifest["notes"])
+            if name == REPLAY:
+                indices = sorted({file.partition("/")[0] for file in files}, key=int)
+                replay = [partial(_restore, path / name / index) for index in indices]
+            else:
+                items[name] = _restore(path / name) if files else {}
+        return Checkpoint(step, items, manifest["notes"], replay)
 
     def load_newest(self, names: Collection[str] = ITEMS, at_most: float = np.inf) -> Checkpoint:
         """The newest whole checkpoint, with a warning for each damaged one after it."""
@@ -152,10 +172,13 @@ class Checkpoints:
         return max(scored, key=scores.__getitem__, default=None)
 
     def prune(self, keep: int) -> None:
-        """Leaves the newest `keep` and the best."""
+        """Leaves the newest `keep` and the best, and the replay of only the newest few."""
         for step in set(self.steps()[keep:]) - {self.best()}:
             # Renamed first, so that a crash cannot leave half of it under a step's name.
             (self.path / str(step)).rename(self.path / f"{step}.old{PARTIAL}")
+        for step in self.steps()[KEEP_REPLAYS:]:
+            if (replay := self.path / str(step) / REPLAY).exists():
+                replay.rename(self.path / f"{step}.replay{PARTIAL}")
         for entry in self.path.glob(f"*{PARTIAL}"):
             shutil.rmtree(entry)
 

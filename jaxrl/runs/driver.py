@@ -12,6 +12,7 @@ from jaxrl.runs.display import progress_bar
 from jaxrl.runs.journal import Journal
 from jaxrl.runs.lanes import Lanes, Report, lane
 from jaxrl.runs.signals import StopRequest
+from jaxrl.runs.slices import without_rows
 from jaxrl.training import EVALUATION, Loop, stream
 from jaxrl.types import TrainState
 
@@ -77,7 +78,7 @@ class Driver:
                 loop = Loop(config)
                 self._evaluators[point] = loop, Evaluator(config, loop.agent, config.eval_episodes)
             loop, evaluator = self._evaluators[point]
-            states = self.lanes.of_point(self.state, point)
+            states = self.lanes.of_point(without_rows(self.state), point)
             results = []
             for state in (lane(states, i) for i in range(len(config.seeds))):
                 policy = Policy(config, loop.agent, loop.agent.policy(state.agent), journal.step)
@@ -91,7 +92,8 @@ class Driver:
         items = self.lanes.pack(self.state)
         for point, journal in self.journals.items():
             fingerprints = self.lanes.fingerprints(self.state, point)
-            journal.save(self.lanes.of_point(items, point), fingerprints)
+            replay = self.lanes.replay(self.state, point)
+            journal.save(self.lanes.of_point(items, point), replay, fingerprints)
         # Only now may old checkpoints go: the folders of a sweep must always share a step.
         for journal in self.journals.values():
             journal.after_save()

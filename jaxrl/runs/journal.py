@@ -15,6 +15,7 @@ from jaxrl.runs.checkpoints import Checkpoint
 from jaxrl.runs.curve import draw_curve
 from jaxrl.runs.files import write_json
 from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.slices import Slices
 from jaxrl.settings import Config
 
 RECENT_EPISODES = 20
@@ -139,13 +140,14 @@ class Journal:
             self.logs.add_scalars(seed, self.step, {"evaluation_return": mean})
         self.notes.evaluation_due = False
 
-    def save(self, items: Items, fingerprints: list[str]) -> None:
+    def save(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
         notes: dict[str, Any] = asdict(self.notes) | {
             "fingerprints": fingerprints,
             "lengths": self.logs.mark(),
             "seconds": time.monotonic() - self._origin,
         }
-        self.folder.checkpoints.save(Checkpoint(self.step, items, notes), self.recent_return)
+        checkpoint = Checkpoint(self.step, items, notes, replay)
+        self.folder.checkpoints.save(checkpoint, self.recent_return)
         self.notes, self.saved_step, self._saved_at = Notes(**notes), self.step, time.monotonic()
 
     def after_save(self) -> None:

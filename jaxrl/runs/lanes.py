@@ -11,11 +11,14 @@ from jaxrl.config.changes import Point, tracing
 from jaxrl.envs.callback import original_errors
 from jaxrl.episodes import Episodes
 from jaxrl.errors import InputError
-from jaxrl.runs.arrays import Items, fingerprint, pack, unpack
+from jaxrl.runs.arrays import Items, fingerprint
+from jaxrl.runs.checkpoints import Checkpoint
 from jaxrl.runs.memory import check_fits
+from jaxrl.runs.slices import Slices, cut
+from jaxrl.runs.states import pack, unpack
 from jaxrl.settings import Config
 from jaxrl.training import Loop
-from jaxrl.types import Metrics, Progress, TrainState, Tree
+from jaxrl.types import Metrics, TrainState, Tree
 
 
 class Report(NamedTuple):
@@ -100,10 +103,14 @@ class Lanes:
     def pack(self, state: TrainState) -> Items:
         return pack(self.loop, state)
 
-    def unpack(self, by_point: list[Items], progress: Progress) -> TrainState:
-        items = jax.tree.map(lambda *parts: np.concatenate(parts), *by_point)
+    def replay(self, state: TrainState, point: int) -> Slices:
+        return cut(state.agent, 1, lambda arrays: self.of_point(arrays, point))
+
+    def unpack(self, by_point: list[Checkpoint], check_stop: Callable[[], None]) -> TrainState:
+        items = jax.tree.map(lambda *parts: np.concatenate(parts), *(c.items for c in by_point))
+        replay = [checkpoint.replay for checkpoint in by_point]
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self._shapes)
-        return _uncounted(unpack(self.loop, one, items, progress))
+        return _uncounted(unpack(self.loop, one, items, replay, check_stop))
 
 
 def lane(tree: Tree, index: int) -> Tree:

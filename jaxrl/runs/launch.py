@@ -13,7 +13,7 @@ from jaxrl.config.changes import Point, folder_name
 from jaxrl.config.determinism import request_determinism
 from jaxrl.errors import InputError, RunError
 from jaxrl.runs.checkpoints import Checkpoint
-from jaxrl.runs.display import progress_bar, say
+from jaxrl.runs.display import say
 from jaxrl.runs.driver import Driver
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.journal import Journal
@@ -156,10 +156,4 @@ def _restore(
     # A lane's rounding depends on the vmap's width but not on its neighbours. So a run that is
     # resumed without the rest of its sweep fills their lanes with copies of itself.
     filler = next(iter(checkpoints.values()))
-    with progress_bar("replaying emulators") as bar:
-
-        def progress(done: int, total: int) -> None:
-            stop.check()
-            bar.show(done, total)
-
-        return lanes.unpack([checkpoints.get(p, filler).items for p in range(points)], progress)
+    return lanes.unpack([checkpoints.get(p, filler) for p in range(points)], stop.check)

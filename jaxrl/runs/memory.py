@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from jaxrl.envs import atari
 from jaxrl.errors import InputError
+from jaxrl.runs.slices import without_rows
 from jaxrl.training import Loop
 from jaxrl.types import Tree
 
@@ -40,7 +41,7 @@ def check_fits(loop: Loop, copies: int = 1) -> None:
     config, envs = loop.config, loop.config.env.num_envs
     length = config.agent.rollout_length
     row = ROLLOUT_COPIES * (_size(loop.env.observation_spec) + ROW_BYTES)
-    sized = [key for key in config.flat() if key.endswith(("_size", "_sizes"))]
+    sized = [key for key in config.flat() if key.endswith(("frame_size", "_sizes"))]
     on_device = {
         f"env.num_envs = {envs} x agent.rollout_length = {length}": envs * (length + 1) * row,
     }
@@ -48,7 +49,10 @@ def check_fits(loop: Loop, copies: int = 1) -> None:
     if isinstance(config.env, atari.Settings):
         on_host[f"env.num_envs = {envs}"] = envs * ATARI_EMULATOR_BYTES
     agent_state = jax.eval_shape(loop.agent.init, jax.random.key(0))
-    on_device[f"the agent's state ({', '.join(['network.torso', *sized])})"] = _size(agent_state)
+    networks = _size(without_rows(agent_state))
+    on_device[f"the agent's state ({', '.join(['network.torso', *sized])})"] = networks
+    if buffer_size := getattr(config.agent, "buffer_size", None):
+        on_device[f"agent.buffer_size = {buffer_size}"] = _size(agent_state) - networks
 
     if device_limit := (jax.devices()[0].memory_stats() or {}).get("bytes_limit"):
         _check(on_device, copies, device_limit, "the device")

@@ -8,16 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.config import override
-from jaxrl.config.changes import check_sweepable, differences, tracing
+from jaxrl.config.changes import check_sweepable, differences, swept_value, tracing
 from jaxrl.config.checking import resolve
 from jaxrl.errors import InputError, RunError
 from jaxrl.evaluation import Policy
-from jaxrl.runs.arrays import pack, unpack
 from jaxrl.runs.checkpoints import Checkpoint, Checkpoints
-from jaxrl.runs.display import progress_bar
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.memory import check_fits
+from jaxrl.runs.slices import cut
+from jaxrl.runs.states import pack, unpack
 from jaxrl.settings import Config, flatten
 from jaxrl.training import Loop, spread_key
 from jaxrl.types import Key, Metrics, TrainState
@@ -40,7 +39,7 @@ def train_function(config: Config) -> Train:
             if np.ndim(value):
                 raise InputError(f"{name} should be one number; to try several, use jax.vmap")
             if not isinstance(value, jax.core.Tracer):
-                values[name] = override(config, {name: np.asarray(value).item()}).flat()[name]
+                values[name] = swept_value(config, name, np.asarray(value).item())
         with tracing(values):
             return Loop(config.replace(values)).train(spread_key(key, values))
 
@@ -87,15 +86,15 @@ class Trainer:
                         f"{path} already holds step {newest.step}; this is step {step}"
                     )
                 checkpoints.set_aside_after(newest.step)
-            checkpoints.save(Checkpoint(step, items, {"settings": self.config.flat()}))
+            replay = cut(state.agent, state.updates.ndim)
+            checkpoints.save(Checkpoint(step, items, {"settings": self.config.flat()}, replay))
             checkpoints.prune(self.config.keep_checkpoints)
 
     def restore(self, path: str | os.PathLike[str]) -> TrainState:
         """The newest whole state that `save` wrote there, with its emulators rebuilt."""
-        items = self._newest(Checkpoints(Path(path).expanduser())).items
+        checkpoint = self._newest(Checkpoints(Path(path).expanduser()))
         like = jax.eval_shape(self.init, jax.random.key(0))
-        with progress_bar("replaying emulators") as bar:
-            return unpack(self._loop, like, items, bar.show)
+        return unpack(self._loop, like, checkpoint.items, [checkpoint.replay])
 
     def _newest(self, checkpoints: Checkpoints) -> Checkpoint:
         checkpoint = checkpoints.load_newest()

@@ -1,0 +1,85 @@
+"""A flax module as pure functions, behind the scaling or normalising of its observations."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl import registry
+from jaxrl.errors import InputError
+from jaxrl.moments import empty_moments, merge, moments
+from jaxrl.networks import inputs
+from jaxrl.settings import Config
+from jaxrl.types import BoxSpec, DiscreteSpec, Env, Key, Tree
+
+# Puts a module together, given a function that makes a new torso of the configured kind.
+Build = Callable[[Callable[[], nn.Module]], nn.Module]
+
+
+class Model(NamedTuple):
+    init: Callable[[Key], Tree]
+    # (params, obs, *the module's other inputs) -> its outputs
+    apply: Callable[..., Any]
+    # (params, obs [T, B, ...], valid [T, B]) -> params whose statistics include these rows
+    observe: Callable[[Tree, Tree, jax.Array], Tree]
+
+
+def blank_observations(env: Env, axes: tuple[int, ...]) -> Tree:
+    return jax.tree.map(lambda s: jnp.zeros((*axes, *s.shape), s.dtype), env.observation_spec)
+
+
+def make_model(
+    config: Config, env: Env, build: Build, axes: tuple[int, ...] = (1,), others: Tree = ()
+) -> Model:
+    """`axes` lead the module's observations, and `others` are examples of its other inputs."""
+    settings, torso = config.network, registry.factory(config, "network")
+
+    def module(swept: dict[str, jax.Array]) -> nn.Module:
+        return build(lambda: torso(settings.model_copy(update=swept)))
+
+    # Orthogonal weights need a QR, and batched ones can deadlock jaxlib's CPU thread pool.
+    @jax.custom_batching.sequential_vmap
+    def init_in_turn(key: Key, swept: dict[str, jax.Array]) -> Tree:
+        params = {}
+        if settings.normalize_observations:
+            params["seen"] = jax.tree.map(lambda s: empty_moments(s.shape), env.observation_spec)
+        obs = prepare(params, blank_observations(env, axes))
+        return params | dict(module(swept).init(key, obs, *others))
+
+    def init(key: Key) -> Tree:
+        return init_in_turn(key, {k: x for k, x in settings if isinstance(x, jax.core.Tracer)})
+
+    def prepare(params: Tree, obs: Tree) -> Tree:
+        if settings.normalize_observations:
+            return jax.tree.map(inputs.normalize, obs, params["seen"])
+        return jax.tree.map(inputs.scale, obs)
+
+    def apply(params: Tree, obs: Tree, *others: Tree) -> Any:
+        return module({}).apply({"params": params["params"]}, prepare(params, obs), *others)
+
+    def observe(params: Tree, obs: Tree, valid: jax.Array) -> Tree:
+        if not settings.normalize_observations:
+            return params
+        seen = jax.tree.map(lambda x, old: merge(old, moments(x, valid)), obs, params["seen"])
+        return params | {"seen": seen}
+
+    return Model(init, apply, observe)
+
+
+def head(name: str, size: int, gain: float = 1.0) -> nn.Module:
+    return nn.Dense(size, kernel_init=nn.initializers.orthogonal(gain), name=name)
+
+
+def check_actions(config: Config, env: Env, discrete: bool = True, box: bool = True) -> None:
+    """Refuses an action space of any but these kinds."""
+    spec = env.action_spec
+    bounded = isinstance(spec, BoxSpec) and np.isfinite([spec.low, spec.high]).all()
+    if not ((box and bounded) or (discrete and isinstance(spec, DiscreteSpec))):
+        kinds = ["discrete actions"] * discrete + ["a box with finite bounds"] * box
+        raise InputError(
+            f"agent {config.agent.name!r} needs {' or '.join(kinds)}, "
+            f"and the action space of {config.env.id} is {spec}"
+        )

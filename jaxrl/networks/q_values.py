@@ -1,0 +1,58 @@
+"""The value of each discrete action."""
+
+import flax.linen as nn
+import jax
+
+from jaxrl.networks.model import Model, check_actions, head, make_model
+from jaxrl.networks.sequences import Network, Outputs, sequence_network, trunk
+from jaxrl.settings import Config
+from jaxrl.types import DiscreteSpec, Env, Tree
+
+# The first values are near zero, so that a maximum over their errors is too.
+GAIN = 0.01
+
+
+class QValues(nn.Module):
+    """Gives [N, actions, atoms]: values if there is one atom, and otherwise logits."""
+
+    torso: nn.Module
+    actions: int
+    atoms: int
+    dueling: bool
+
+    @nn.compact
+    def __call__(self, obs: Tree) -> jax.Array:
+        x = self.torso(obs)
+        q = head("q", self.actions * self.atoms, GAIN)(x).reshape(-1, self.actions, self.atoms)
+        if self.dueling:  # Wang et al. 2016.
+            return head("value", self.atoms, GAIN)(x)[:, None] + q - q.mean(1, keepdims=True)
+        return q
+
+
+class SequenceQValues(nn.Module):
+    """Its output "q" is [T, B, actions]."""
+
+    torso: nn.Module
+    actions: int
+    memory: str
+
+    @nn.compact
+    def __call__(self, obs: Tree, first: jax.Array, memory: Tree) -> tuple[Outputs, Tree]:
+        x, memory = trunk("q", self.torso, self.memory, obs, first, memory)
+        return {"q": head("q", self.actions, GAIN)(x)}, memory
+
+
+def _count_actions(config: Config, env: Env) -> int:
+    check_actions(config, env, box=False)
+    assert isinstance(env.action_spec, DiscreteSpec)
+    return env.action_spec.n
+
+
+def make_q_model(config: Config, env: Env, atoms: int, dueling: bool) -> Model:
+    actions = _count_actions(config, env)
+    return make_model(config, env, lambda torso: QValues(torso(), actions, atoms, dueling))
+
+
+def make_q_network(config: Config, env: Env) -> Network:
+    actions, memory = _count_actions(config, env), config.network.memory
+    return sequence_network(config, env, lambda torso: SequenceQValues(torso(), actions, memory))

@@ -1,0 +1,65 @@
+"""Every built-in agent, set up to learn a probe quickly."""
+
+import jax
+
+import jaxrl
+from jaxrl.registry import components, with_factories
+from jaxrl.training import Loop
+
+KEY = jax.random.key(0)
+AGENTS = [name for name, component in components["agent"].items() if not component.plugin]
+ONLY_DISCRETE, ONLY_CONTINUOUS = ["dqn", "pqn"], ["td3", "sac"]
+DISCRETE = [name for name in AGENTS if name not in ONLY_CONTINUOUS]
+CONTINUOUS = [name for name in AGENTS if name not in ONLY_DISCRETE]
+PRESETS = {name: f"{name}/{'cartpole' if name in DISCRETE else 'pendulum'}" for name in AGENTS}
+
+REPLAY = {
+    "total_steps": 10_000,
+    "agent.learning_rate": 3e-3,
+    "agent.anneal_learning_rate": True,
+    "agent.buffer_size": 2_000,
+    "agent.learning_starts": 256,
+    "agent.batch_size": 64,
+    "agent.gradient_steps": 64,
+    "agent.n_step": 1,
+}
+CRITICS = REPLAY | {"agent.tau": 0.05, "agent.critic_learning_rate": None}
+OWN_SETTINGS = {
+    "ppo": {"agent.learning_rate": 3e-3},
+    "a2c": {"agent.learning_rate": 3e-2},
+    "reinforce": {"agent.learning_rate": 1e-2},
+    "pqn": {"agent.learning_rate": 3e-3, "total_steps": 40_000},
+    "dqn": REPLAY,
+    "ddpg": CRITICS,
+    "td3": CRITICS,
+    "sac": CRITICS | {"agent.initial_temperature": 0.01},
+}
+
+
+def config_for(agent, **settings):
+    """Dots in keys are written as double underscores."""
+    overrides = {
+        "total_steps": 80_000,
+        "env.num_envs": 16,
+        "agent.rollout_length": 16,
+        "agent.gamma": 0.5,
+        "agent.normalize_rewards": False,
+        "network.hidden_sizes": 16,
+    }
+    changes = {key.replace("__", "."): value for key, value in settings.items()}
+    return jaxrl.load_config(PRESETS[agent], overrides | OWN_SETTINGS[agent] | changes)
+
+
+def trained_state(config, env):
+    return jaxrl.make_train(config, env=env)(KEY)
+
+
+def trained(config, env):
+    state, metrics = trained_state(config, env)
+    return jaxrl.make_trainer(config, env=env).policy(state), metrics
+
+
+def first_rollout(config, env):
+    loop = Loop(with_factories(config, env=env))
+    state, rollout, _ = jax.jit(loop.collect)(jax.jit(loop.init)(KEY))
+    return loop, state, rollout
