@@ -1,9 +1,9 @@
 """Other libraries' agents, set up as a jaxrl config describes."""
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-import stable_baselines3 as sb3
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -44,30 +44,70 @@ class PoolAsVecEnv(VecEnv):
         del self.pool
 
 
-def stable_baselines(config: Any) -> Any:
-    """Its CnnPolicy is the Nature CNN, shared between actor and critic as ours is."""
-    agent, num_envs = config.agent, config.env.num_envs
-    protocol = atari.PROTOCOLS[config.env.protocol]
-    pool = build_pool(config.env, list(range(num_envs)), reward_clip=True, **protocol)
-    shared: dict[str, Any] = {
-        "policy": "CnnPolicy",
-        "env": PoolAsVecEnv(pool, num_envs),
+def _common(config: Any) -> dict[str, Any]:
+    """A CnnPolicy is the Nature CNN, shared between actor and critic as ours is."""
+    on_atari = isinstance(config.env, atari.Settings)
+    options = atari.PROTOCOLS[config.env.protocol] | {"reward_clip": True} if on_atari else {}
+    pool = build_pool(config.env, list(range(config.env.num_envs)), **options)
+    return {
+        "policy": "CnnPolicy" if on_atari else "MlpPolicy",
+        "env": PoolAsVecEnv(pool, config.env.num_envs),
         "seed": 0,
-        "learning_rate": agent.learning_rate,
-        "gamma": agent.gamma,
-        "n_steps": agent.rollout_length,
-        "ent_coef": agent.entropy_coef,
-        "vf_coef": agent.value_coef,
-        "max_grad_norm": agent.max_grad_norm,
+        "learning_rate": config.agent.learning_rate,
+        "gamma": config.agent.gamma,
     }
-    if agent.name == "a2c":
-        rmsprop = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
-        return sb3.A2C(**shared, policy_kwargs=rmsprop)
-    return sb3.PPO(
-        **shared,
+
+
+def _on_policy(config: Any) -> dict[str, Any]:
+    return _common(config) | {
+        "n_steps": config.agent.rollout_length,
+        "ent_coef": config.agent.entropy_coef,
+        "vf_coef": config.agent.value_coef,
+        "max_grad_norm": config.agent.max_grad_norm,
+    }
+
+
+def _off_policy(config: Any) -> dict[str, Any]:
+    same = ("buffer_size", "batch_size", "learning_starts", "gradient_steps", "tau")
+    own = {name: getattr(config.agent, name) for name in same}
+    return _common(config) | own | {"train_freq": config.agent.rollout_length}
+
+
+def _a2c(library: Any, config: Any) -> Any:
+    rmsprop = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
+    return library.A2C(**_on_policy(config), policy_kwargs=rmsprop)
+
+
+def _ppo(library: Any, config: Any) -> Any:
+    agent = config.agent
+    return library.PPO(
+        **_on_policy(config),
         n_epochs=agent.epochs,
         batch_size=config.steps_per_update // agent.num_minibatches,
         gae_lambda=agent.gae_lambda,
         clip_range=agent.clip,
         clip_range_vf=agent.clip if agent.clip_value else None,
     )
+
+
+def _dqn(library: Any, config: Any) -> Any:
+    agent = config.agent
+    steps_per_gradient = config.steps_per_update // agent.gradient_steps
+    return library.DQN(
+        **_off_policy(config),
+        target_update_interval=agent.target_period * steps_per_gradient,
+        exploration_initial_eps=agent.epsilon_start,
+        exploration_final_eps=agent.epsilon_end,
+        max_grad_norm=agent.max_grad_norm,
+    )
+
+
+def _sac(library: Any, config: Any) -> Any:
+    layers = {"net_arch": list(config.network.hidden_sizes)}
+    return library.SAC(**_off_policy(config), policy_kwargs=layers)
+
+
+def make_model(library: str, config: Any) -> Any:
+    """`library` is "stable_baselines3", or "sbx", which has the same interface."""
+    make = {"a2c": _a2c, "ppo": _ppo, "dqn": _dqn, "sac": _sac}[config.agent.name]
+    return make(import_module(library), config)
