@@ -4,6 +4,7 @@ Inside a loop, XLA's CPU gradients of `lax.conv` are over ten times slower than 
 the same size. So there the convolution is a matmul over patches, with its own gradient.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -63,10 +64,20 @@ def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
     return windows.reshape(*corners.shape[:3], -1)
 
 
+def _unfused(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    """`function(x)`, in a branch that XLA cannot see is always taken, and so cannot fuse into.
+
+    Fused into a gather, the code that makes x runs again for each window, a number at a time.
+    """
+    blank = jax.eval_shape(function, x)
+    always = lax.optimization_barrier(jnp.bool_(True))
+    return lax.cond(always, function, lambda _: jnp.zeros_like(blank), x)
+
+
 def _forward(
     x: jax.Array, kernel: jax.Array, stride: int
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    patches = _patches(x, len(kernel), stride)
+    patches = _unfused(partial(_patches, size=len(kernel), stride=stride), x)
     y = _as_matrix(patches) @ _as_matrix(kernel)
     return y.reshape(*patches.shape[:3], -1), (x, patches, kernel)
 

@@ -11,6 +11,7 @@ from jaxrl.config.changes import Point, tracing
 from jaxrl.envs.callback import original_errors
 from jaxrl.episodes import Episodes
 from jaxrl.errors import InputError
+from jaxrl.runs.allocator import keep_freed_memory
 from jaxrl.runs.arrays import Items, fingerprint
 from jaxrl.runs.checkpoints import Checkpoint
 from jaxrl.runs.memory import check_fits
@@ -47,6 +48,7 @@ class Lanes:
         self.config, self.loop = config, Loop(config)
         points = sweep or [{}]
         check_fits(self.loop, len(points) * len(config.seeds))
+        keep_freed_memory()
         self._seeds = np.array(config.seeds * len(points), np.uint32)
         self._values = {
             key: np.repeat([point[key] for point in points], len(config.seeds)).astype(np.float32)

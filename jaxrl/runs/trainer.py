@@ -12,6 +12,7 @@ from jaxrl.config.changes import check_sweepable, differences, swept_value, trac
 from jaxrl.config.checking import resolve
 from jaxrl.errors import InputError, RunError
 from jaxrl.evaluation import Policy
+from jaxrl.runs.allocator import keep_freed_memory
 from jaxrl.runs.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.memory import check_fits
@@ -52,6 +53,7 @@ class Trainer:
     def __init__(self, config: Config) -> None:
         self._loop = Loop(config)
         check_fits(self._loop)
+        keep_freed_memory()
         self.config = config
         self.num_updates = config.num_updates
         self.init: Callable[[Key], TrainState] = jax.jit(self._loop.init)

@@ -1,0 +1,22 @@
+"""Has glibc reuse freed memory, where it would hand it back to the kernel.
+
+On a CPU, XLA allocates an update's working memory at each call. Faulting those pages in again
+takes a third of the time of a short update, such as DQN's.
+"""
+
+import ctypes
+import os
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 256 * 2**20
+
+
+def keep_freed_memory() -> None:
+    """Holds for the whole process, and so gives way to a user who has tuned malloc."""
+    tuned = any(name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
+    if tuned or platform.libc_ver()[0] != "glibc":
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    if mallopt(M_MMAP_THRESHOLD, KEPT_BYTES):  # Before 2.35, glibc refuses so much.
+        mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
