@@ -5,15 +5,18 @@ the machine's load falls on all. The other libraries come with the `bench` extra
 """
 
 import argparse
+import contextlib
+import io
 import multiprocessing
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-import jax
-from common import describe_machine
+from common import describe_machine, rows
 
 import jaxrl
 
@@ -37,34 +40,39 @@ USUAL_SAC = {
     "agent.rollout_length": 1,
     "agent.gradient_steps": 1,
 }
+BOTH = ("stable_baselines3", "sbx")
 CASES = {
-    case.preset: case
-    for case in (
-        Case("ppo/atari", 1, 5),
-        Case("a2c/atari", 10, 100),
-        Case("dqn/atari", 80, 300, LATE_DQN),
-        Case("sac/pendulum", 300, 1500, USUAL_SAC, ("stable_baselines3", "sbx")),
-    )
+    "ppo/atari": Case("ppo/atari", 1, 5),
+    "a2c/atari": Case("a2c/atari", 10, 100),
+    "dqn/atari": Case("dqn/atari", 80, 300, LATE_DQN),
+    "sac/pendulum": Case("sac/pendulum", 40, 200, {"agent.learning_starts": 100}, BOTH),
+    "sac/pendulum-256": Case("sac/pendulum", 200, 1000, USUAL_SAC, BOTH),
 }
 
 
-def steps_per_second(library: str, case: Case) -> float:
-    config = jaxrl.load_config(case.preset, case.overrides)
-    if library == "jaxrl":
-        trainer = jaxrl.make_trainer(config)
-        update = jax.jit(trainer.update, donate_argnums=0)
-        state = trainer.init(jax.random.key(0))
-        for index in range(case.warm_up + case.timed):
-            if index == case.warm_up:
-                began = time.perf_counter()
-            state, _ = jax.block_until_ready(update(state))
-    else:
-        from peers import make_model
+def time_jaxrl(case: Case) -> float:
+    """As `jaxrl train` runs it, with its logs and checks."""
+    per_update = jaxrl.load_config(case.preset, case.overrides).steps_per_update
+    length = {
+        "total_steps": (case.warm_up + case.timed) * per_update,
+        "log_every": case.warm_up * per_update,
+    }
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        jaxrl.run(jaxrl.load_config(case.preset, case.overrides | length), out=folder)
+        first, *_, last = rows(Path(folder, "metrics.csv"))
+    return case.timed * per_update / (float(last["seconds"]) - float(first["seconds"]))
 
-        model = make_model(library, config)
-        model.learn(case.warm_up * config.steps_per_update)
-        began = time.perf_counter()
-        model.learn(case.timed * config.steps_per_update, reset_num_timesteps=False)
+
+def steps_per_second(library: str, case: Case) -> float:
+    if library == "jaxrl":
+        return time_jaxrl(case)
+    from peers import make_model
+
+    config = jaxrl.load_config(case.preset, case.overrides)
+    model = make_model(library, config)
+    model.learn(case.warm_up * config.steps_per_update)
+    began = time.perf_counter()
+    model.learn(case.timed * config.steps_per_update, reset_num_timesteps=False)
     return case.timed * config.steps_per_update / (time.perf_counter() - began)
 
 
@@ -73,8 +81,9 @@ def alone(library: str, case: Case) -> float:
         return pool.submit(steps_per_second, library, case).result()
 
 
-def compare(case: Case, rounds: int) -> None:
-    rates: dict[str, list[float]] = {name: [] for name in ("jaxrl", *case.peers) if find_spec(name)}
+def compare(name: str, rounds: int) -> None:
+    case = CASES[name]
+    rates: dict[str, list[float]] = {x: [] for x in ("jaxrl", *case.peers) if find_spec(x)}
     for _ in range(rounds):
         for library, own in rates.items():
             own.append(alone(library, case))
@@ -84,7 +93,7 @@ def compare(case: Case, rounds: int) -> None:
             result = f"{median(own):,.0f} steps/s ({min(own):,.0f} to {max(own):,.0f})"
             if library != "jaxrl":
                 result += f"; jaxrl is {median(rates['jaxrl']) / median(own):.2f} times that"
-        print(f"{case.preset}, {NAMES[library]}: {result}", flush=True)
+        print(f"{name}, {NAMES[library]}: {result}", flush=True)
 
 
 def main() -> None:
@@ -94,7 +103,7 @@ def main() -> None:
     options = parser.parse_args()
     print(describe_machine())
     for preset in options.preset or CASES:
-        compare(CASES[preset], options.rounds)
+        compare(preset, options.rounds)
 
 
 if __name__ == "__main__":

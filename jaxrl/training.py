@@ -1,6 +1,7 @@
 """The one training loop, as pure functions: no files, clocks or printing."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -56,7 +57,17 @@ class Loop:
 
     def collect(self, state: TrainState) -> tuple[TrainState, Rollout, Episodes]:
         """Plays one rollout. This is the only half that touches the host."""
-        policy = self.agent.policy(state.agent)
+        played, rollout, episodes = self.play(
+            state._replace(agent=None), self.agent.policy(state.agent)
+        )
+        return played._replace(agent=state.agent), rollout, episodes
+
+    def play(self, state: TrainState, policy: Tree) -> tuple[TrainState, Rollout, Episodes]:
+        """`collect`, for a state without its agent."""
+        state, (rollout, episodes) = _compiled_alone(partial(self._play, policy), state)
+        return state, rollout, episodes
+
+    def _play(self, policy: Tree, state: TrainState) -> tuple[TrainState, tuple[Rollout, Episodes]]:
         length = self.config.agent.rollout_length
 
         def play(carry: Tree, row: tuple[Key, jax.Array]) -> tuple[Tree, Tree]:
@@ -77,28 +88,21 @@ class Loop:
         )
         rollout = Rollout(timesteps, actions, extras, state.memory)
         state = state._replace(env=end[0], timestep=end[1], memory=end[2], tally=end[3])
-        return state, rollout, episodes
+        return state, (rollout, episodes)
 
     def learn(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, Metrics]:
         key = stream(state.key, LEARNING, state.updates)
-        agent_state, metrics = self.agent.update(state.agent, rollout, key, state.step)
+        agent_state, metrics = _compiled_alone(
+            lambda agent_state: self.agent.update(agent_state, rollout, key, state.step),
+            state.agent,
+        )
         updates = state.updates + 1
         state = state._replace(agent=agent_state, updates=updates, step=self.steps_after(updates))
         return state, metrics
 
-    def advance(self, state: TrainState) -> tuple[TrainState, Metrics, Episodes]:
-        """One update, with the agent's metrics and every episode that ended in it."""
-
-        def both_halves(state: TrainState) -> tuple[TrainState, tuple[Metrics, Episodes]]:
-            state, rollout, episodes = self.collect(state)
-            state, metrics = self.learn(state, rollout)
-            return state, (metrics, episodes)
-
-        state, (metrics, episodes) = _compiled_alone(both_halves, state)
-        return state, metrics, episodes
-
     def update(self, state: TrainState) -> tuple[TrainState, Metrics]:
-        state, metrics, episodes = self.advance(state)
+        state, rollout, episodes = self.collect(state)
+        state, metrics = self.learn(state, rollout)
         return state, metrics | {
             "step": state.step,
             "episode_return": episodes.score.mean(where=episodes.finished),

@@ -206,8 +206,8 @@ def test_the_buffer_is_updated_in_place(seeds):
     config = jaxrl.load_config("dqn/pong", overrides)
     lanes, frames = Lanes(config, []), 200_000 * 42 * 42 * len(config.seeds)
     lanes.compile()
-    assert lanes._advance.memory_analysis().alias_size_in_bytes > frames
-    assert lanes._advance.memory_analysis().temp_size_in_bytes < frames / 4
+    assert lanes._learn.memory_analysis().alias_size_in_bytes > frames
+    assert lanes._learn.memory_analysis().temp_size_in_bytes < frames / 4
     train = jax.jit(jax.vmap(jaxrl.make_train(config))).lower(keys(*config.seeds)).compile()
     assert train.memory_analysis().temp_size_in_bytes < frames / 4
 

@@ -155,11 +155,10 @@ def test_leaves_are_drawn_in_proportion():
 @given(st.integers(0, 2**31))
 def test_rounding_never_leads_to_an_empty_leaf(seed):
     rng = np.random.default_rng(seed)
-    children = 10 ** rng.uniform(-12, 12, (64, 16)) * (rng.random((64, 16)) < 0.3)
-    children[np.arange(64), rng.integers(16, size=64)] = 10 ** rng.uniform(-12, 12, 64)
+    pairs = 10 ** rng.uniform(-30, 30, (64, 2))
+    pairs[np.arange(64), rng.integers(2, size=64)] = 0
     uniform = rng.choice([0, 1 - 2**-24, 1, rng.random()], 64)
-    chosen = jax.jit(sum_tree.choose)(children, uniform)
-    assert (children[np.arange(64), chosen] > 0).all()
+    assert np.array_equal(jax.jit(sum_tree.goes_right)(pairs, uniform), pairs[:, 1] > 0)
 
 
 def test_importance_weights_undo_the_priorities():

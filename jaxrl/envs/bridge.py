@@ -23,7 +23,7 @@ _numbers = itertools.count(1)  # 0 marks a closed state.
 
 
 def _handle(number: int, axes: tuple[int, ...]) -> np.ndarray:
-    return np.tile(np.array([number, _open[number].steps % 2**32], np.uint32), (*axes, 1))
+    return np.full((*axes, 2), [number, _open[number].steps % 2**32], np.uint32)
 
 
 def _adopt(emulators: Emulators) -> int:
@@ -143,7 +143,7 @@ def _within_bounds(actions: np.ndarray, spec: ActionSpec) -> np.ndarray:
     """envpool checks nothing, and reads past the end of its table for a wrong action."""
     if not isinstance(spec, DiscreteSpec):
         # Box2D aborts on NaN. Weights that give one are reported by the loop that trains them.
-        return np.clip(np.nan_to_num(actions), spec.low, spec.high)
+        return np.fmin(np.fmax(actions, spec.low), spec.high)
     wrong = actions[(actions < 0) | (actions >= spec.n)]
     if wrong.size:
         raise InputError(f"action {wrong[0]} is out of range: actions are 0 to {spec.n - 1}")

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
 
 from jaxrl.types import Tree
 
@@ -22,15 +23,21 @@ def host_function(function: Callable[..., Tree], shapes: Tree) -> Callable[..., 
 
     def on_host(*arguments: jax.Array) -> Tree:
         try:
-            return function(*map(np.asarray, arguments))
+            # The arguments may be views of XLA's own buffers, which it will reuse.
+            return function(*(np.asarray(x).copy() for x in arguments))
         except Exception as error:
             _failures[:] = [error]
             raise
+
+    def in_place(context: Any, buffers: Tree, *arguments: jax.Array) -> None:
+        jax.tree.map(lambda out, x: np.copyto(np.asarray(out), x), buffers, on_host(*arguments))
 
     @jax.custom_batching.custom_vmap
     def traced(*arguments: jax.Array) -> Tree:
         axes = arguments[0].shape[:-1]
         results = jax.tree.map(lambda s: jax.ShapeDtypeStruct((*axes, *s.shape), s.dtype), shapes)
+        if jax.default_backend() == "cpu":  # A twentieth of the overhead, but for host memory only.
+            return buffer_callback(in_place, results, has_side_effect=True)(*arguments)
         return io_callback(on_host, results, *arguments)
 
     @traced.def_vmap

@@ -5,19 +5,17 @@ import jax.numpy as jnp
 
 from jaxrl.types import Key
 
-FAN_OUT = 16
-
-# From the leaves up. Each level is [nodes, FAN_OUT], and holds the sums of the rows below.
+# From the leaves up. Each level is [pairs, 2], and holds the sums of the pairs below.
 SumTree = tuple[jax.Array, ...]
 
 
 def empty(leaves: int) -> SumTree:
-    nodes = -(-leaves // FAN_OUT)
-    return (jnp.zeros((nodes, FAN_OUT)), *(empty(nodes) if nodes > 1 else ()))
+    pairs = -(-leaves // 2)
+    return (jnp.zeros((pairs, 2)), *(empty(pairs) if pairs > 1 else ()))
 
 
 def weights(tree: SumTree, leaves: jax.Array) -> jax.Array:
-    return tree[0][leaves // FAN_OUT, leaves % FAN_OUT]
+    return tree[0][leaves // 2, leaves % 2]
 
 
 def assign(tree: SumTree, leaves: jax.Array, values: jax.Array) -> SumTree:
@@ -31,7 +29,7 @@ def assign_distinct(tree: SumTree, leaves: jax.Array, values: jax.Array) -> SumT
     """Sums are taken afresh and never adjusted, so rounding errors cannot build up."""
     index, values, levels = leaves.ravel(), values.ravel(), []
     for level in tree:
-        index, child = index // FAN_OUT, index % FAN_OUT
+        index, child = index // 2, index % 2
         levels.append(level.at[index, child].set(values))
         values = levels[-1][index].sum(-1)
     return tuple(levels)
@@ -41,12 +39,11 @@ def draw(tree: SumTree, key: Key, count: int) -> jax.Array:
     """Each level has a random number of its own, since one float32 cannot tell a million apart."""
     index = jnp.zeros(count, jnp.int32)
     for level, uniform in zip(tree[::-1], jax.random.uniform(key, (len(tree), count)), strict=True):
-        index = index * FAN_OUT + choose(level[index], uniform)
+        index = index * 2 + goes_right(level[index], uniform)
     return index
 
 
-def choose(children: jax.Array, uniform: jax.Array) -> jax.Array:
-    """The child that each number in [0, 1] falls on. However sums round, it is no empty one."""
-    sums = children.cumsum(-1)
-    reached = (sums > uniform[:, None] * sums[:, -1:]) & (children > 0)
-    return jnp.where(reached.any(-1), reached.argmax(-1), children.argmax(-1))
+def goes_right(pairs: jax.Array, uniform: jax.Array) -> jax.Array:
+    """Which child each number in [0, 1) falls on. However sums round, it is no empty one."""
+    left, right = pairs[:, 0], pairs[:, 1]
+    return (uniform * (left + right) >= left) & (right > 0)

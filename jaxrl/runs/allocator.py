@@ -8,15 +8,18 @@ import ctypes
 import os
 import platform
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-KEPT_BYTES = 256 * 2**20
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
+KEPT_BYTES = 64 * 2**20  # The size of a thread's heap.
 
 
 def keep_freed_memory() -> None:
     """Holds for the whole process, and so gives way to a user who has tuned malloc."""
-    tuned = any(name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
+    tuned = any(
+        name.startswith(("MALLOC_MMAP", "MALLOC_TRIM", "MALLOC_TOP")) for name in os.environ
+    )
     if tuned or platform.libc_ver()[0] != "glibc":
         return
     mallopt = ctypes.CDLL(None).mallopt
     if mallopt(M_MMAP_THRESHOLD, KEPT_BYTES):  # Before 2.35, glibc refuses so much.
         mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+        mallopt(M_TOP_PAD, KEPT_BYTES)

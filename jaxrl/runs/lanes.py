@@ -1,6 +1,7 @@
 """All of a run's seeds, at every point of a sweep, as lanes of one vmap."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jaxrl.runs.slices import Slices, cut
 from jaxrl.runs.states import pack, unpack
 from jaxrl.settings import Config
 from jaxrl.training import Loop
-from jaxrl.types import Metrics, TrainState, Tree
+from jaxrl.types import Metrics, Rollout, TrainState, Tree
 
 
 class Report(NamedTuple):
@@ -56,11 +57,20 @@ class Lanes:
         }
         with tracing(self._values):
             self._init = jax.jit(self._init_lanes)
-            self._shapes = self._init.eval_shape(self._seeds, self._values)
-            self._traced = jax.jit(self._advance_lanes, donate_argnums=0).trace(
-                self._shapes, self._values
+            shapes = self._init.eval_shape(self._seeds, self._values)
+            self._one_lane = jax.eval_shape(partial(lane, index=0), shapes)
+            # A program with a callback takes JAX's slow path, which costs time for each array
+            # that it is given. So the half that has one is given only the policy.
+            self._policy = self._policy_function()
+            policy = jax.eval_shape(self._policy, shapes)
+            play = jax.jit(partial(self._each_lane, _play), donate_argnums=0).trace(
+                shapes._replace(agent=None), self._values, policy
             )
-        self.metric_names = sorted(self._traced.out_info[1].metrics)
+            learn = jax.jit(partial(self._each_lane, _learn), donate_argnums=0).trace(
+                shapes, self._values, play.out_info[1]
+            )
+        self._traced = play, learn
+        self.metric_names = sorted(learn.out_info[1])
 
     def _loop_at(self, values: dict[str, jax.Array]) -> Loop:
         return Loop(self.config.replace(values)) if values else self.loop
@@ -71,18 +81,26 @@ class Lanes:
 
         return _over_lanes(init, seeds, values)
 
-    def _advance_lanes(self, states: TrainState, values: Tree) -> tuple[TrainState, Report]:
+    def _policy_function(self) -> Callable[[TrainState], Tree]:
+        """Where a policy is just a part of the agent's state, it is picked out and not copied."""
+        program = jax.make_jaxpr(self.loop.agent.policy)(self._one_lane.agent).jaxpr
+        if all(any(out is x for x in program.invars) for out in program.outvars):
+            return lambda states: self.loop.agent.policy(states.agent)
+        return jax.jit(lambda states: self._each_lane(_policy, states, self._values))
+
+    def _each_lane(
+        self, function: Callable[..., Tree], states: TrainState, values: Tree, *more: Tree
+    ) -> Tree:
         updates = states.updates[0]  # Unbatched, so that it can steer control flow.
 
-        def advance(state: TrainState, values: Tree) -> tuple[TrainState, Report]:
+        def one(state: TrainState, values: Tree, *more: Tree) -> Tree:
             state = state._replace(updates=updates, step=self.loop.steps_after(updates))
-            state, metrics, episodes = self._loop_at(values).advance(state)
-            return _uncounted(state), Report(metrics, episodes, _finite(state, metrics))
+            return function(self._loop_at(values), state, *more)
 
-        return _over_lanes(advance, states, values)
+        return _over_lanes(one, states, values, *more)
 
     def compile(self) -> None:
-        self._advance = self._traced.lower().compile()
+        self._play, self._learn = (part.lower().compile() for part in self._traced)
 
     def init(self) -> TrainState:
         with original_errors():
@@ -90,8 +108,12 @@ class Lanes:
 
     def advance(self, state: TrainState) -> tuple[TrainState, Report]:
         with original_errors():
-            state, report = self._advance(state, self._values)
-            return state, jax.device_get(report)
+            policy = self._policy(state)
+            played, rollout, episodes = self._play(state._replace(agent=None), self._values, policy)
+            state, metrics, finite = self._learn(
+                played._replace(agent=state.agent), self._values, rollout
+            )
+            return state, jax.tree.map(np.asarray, Report(metrics, episodes, finite))
 
     def of_point(self, tree: Tree, point: int) -> Tree:
         """The lanes of one point of the sweep: a lane for each seed."""
@@ -111,8 +133,7 @@ class Lanes:
     def unpack(self, by_point: list[Checkpoint], check_stop: Callable[[], None]) -> TrainState:
         items = jax.tree.map(lambda *parts: np.concatenate(parts), *(c.items for c in by_point))
         replay = [checkpoint.replay for checkpoint in by_point]
-        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self._shapes)
-        return _uncounted(unpack(self.loop, one, items, replay, check_stop))
+        return _uncounted(unpack(self.loop, self._one_lane, items, replay, check_stop))
 
 
 def lane(tree: Tree, index: int) -> Tree:
@@ -121,6 +142,20 @@ def lane(tree: Tree, index: int) -> Tree:
 
 def _uncounted(state: TrainState) -> TrainState:
     return state._replace(step=None)  # type: ignore[arg-type]
+
+
+def _policy(loop: Loop, state: TrainState) -> Tree:
+    return loop.agent.policy(state.agent)
+
+
+def _play(loop: Loop, state: TrainState, policy: Tree) -> tuple[TrainState, Rollout, Episodes]:
+    state, rollout, episodes = loop.play(state, policy)
+    return _uncounted(state), rollout, episodes
+
+
+def _learn(loop: Loop, state: TrainState, rollout: Rollout) -> tuple[TrainState, Metrics, Tree]:
+    state, metrics = loop.learn(state, rollout)
+    return _uncounted(state), metrics, _finite(state, metrics)
 
 
 def _finite(state: TrainState, metrics: Metrics) -> Tree:
