@@ -27,7 +27,7 @@ class Case(NamedTuple):
     preset: str
     warm_up: int  # In updates, as `timed` is.
     timed: int
-    overrides: dict[str, Any] = {}
+    overrides: dict[str, Any]
     peers: tuple[str, ...] = ("stable_baselines3",)
 
 
@@ -42,8 +42,8 @@ USUAL_SAC = {
 }
 BOTH = ("stable_baselines3", "sbx")
 CASES = {
-    "ppo/atari": Case("ppo/atari", 1, 5),
-    "a2c/atari": Case("a2c/atari", 10, 100),
+    "ppo/atari": Case("ppo/atari", 1, 5, {}),
+    "a2c/atari": Case("a2c/atari", 10, 100, {}),
     "dqn/atari": Case("dqn/atari", 80, 300, LATE_DQN),
     "sac/pendulum": Case("sac/pendulum", 40, 200, {"agent.learning_starts": 100}, BOTH),
     "sac/pendulum-256": Case("sac/pendulum", 200, 1000, USUAL_SAC, BOTH),

@@ -141,7 +141,7 @@ def test_a_priority_is_a_power_of_the_error_and_the_weights_make_up_for_it():
     env = probes.probe(1, lambda cue, time, action: jnp.where(cue > 0, 16, 1))
     loop, state, rollout = first_rollout(config, env)
     after, metrics = jax.jit(loop.learn)(state, rollout)
-    priorities = np.asarray(after.agent.replay.priorities[0])
+    priorities = np.split(np.asarray(after.agent.replay.priorities), 2)[1]
     assert np.unique(priorities.round(1)).tolist() == [0, 1, 4]
     # Large errors are drawn four times as often, and so weigh a quarter.
     large, small = (np.isclose(priorities, x, atol=0.05).sum() for x in (4, 1))

@@ -101,12 +101,12 @@ def test_stacks_returns_and_priorities_match_the_model(length, capacity, n_step,
             for place in set(batch.place.tolist()):
                 priorities[places[place]] = new[np.asarray(batch.place) == place].max()
         assert_holds(buffer, read_all(replay), steps, actions, priorities)
-        assert np.sum(replay.priorities[-1]) == pytest.approx(sum(priorities.values()), rel=1e-5)
+        assert replay.priorities[1] == pytest.approx(sum(priorities.values()), rel=1e-5)
 
 
 @pytest.mark.parametrize("protocol", atari.PROTOCOLS)
 def test_rebuilt_stacks_are_what_the_agent_saw(protocol, monkeypatch, short_generations):
-    monkeypatch.setattr(atari, "MAX_GAME_STEPS", 150)
+    monkeypatch.setattr(atari, "MAX_GAME_STEPS", {"classic": 150, "sticky": 200}[protocol])
     env = jaxrl.make_env("Breakout-v5", 4, protocol=protocol, frame_size=42)
     state, first = env.reset(KEY)
     actions = random_actions(env, 600)
@@ -158,7 +158,7 @@ def test_rounding_never_leads_to_an_empty_leaf(seed):
     pairs = 10 ** rng.uniform(-30, 30, (64, 2))
     pairs[np.arange(64), rng.integers(2, size=64)] = 0
     uniform = rng.choice([0, 1 - 2**-24, 1, rng.random()], 64)
-    assert np.array_equal(jax.jit(sum_tree.goes_right)(pairs, uniform), pairs[:, 1] > 0)
+    assert np.array_equal(jax.jit(sum_tree.goes_right)(*pairs.T, uniform), pairs[:, 1] > 0)
 
 
 def test_importance_weights_undo_the_priorities():

@@ -29,7 +29,7 @@ class Rows(NamedTuple):
 class Replay(NamedTuple):
     rows: Rows
     newest: jax.Array
-    priorities: sum_tree.SumTree
+    priorities: jax.Array  # A sum tree, with a leaf for each place.
     max_priority: jax.Array
 
 
@@ -99,7 +99,7 @@ class Buffer:
         drawable = (offsets < count) & ~rows.last[changed[:, 0]]
         places = changed * self.num_envs + jnp.arange(self.num_envs)
         values = jnp.where(drawable, replay.max_priority, 0)
-        priorities = sum_tree.assign_distinct(replay.priorities, places, values)
+        priorities = sum_tree.assign(replay.priorities, places, values)
         return Replay(rows, written[-1], priorities, replay.max_priority)
 
     def sample(self, replay: Replay, key: Key, count: int, gamma: Scalar) -> Transitions:

@@ -1,49 +1,51 @@
-"""Draws leaves in proportion to their weights, in time that grows with the log of their number."""
+"""Draws leaves in proportion to their weights, in time that grows with the log of their number.
+
+A tree is one array. Node 1 is its root, node i is the sum of nodes 2i and 2i + 1, and the second
+half is the leaves.
+"""
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxrl.types import Key
 
-# From the leaves up. Each level is [pairs, 2], and holds the sums of the pairs below.
-SumTree = tuple[jax.Array, ...]
+
+def empty(leaves: int) -> jax.Array:
+    return jnp.zeros(2 << (leaves - 1).bit_length())
 
 
-def empty(leaves: int) -> SumTree:
-    pairs = -(-leaves // 2)
-    return (jnp.zeros((pairs, 2)), *(empty(pairs) if pairs > 1 else ()))
+def _depth(tree: jax.Array) -> int:
+    return len(tree).bit_length() - 2
 
 
-def weights(tree: SumTree, leaves: jax.Array) -> jax.Array:
-    return tree[0][leaves // 2, leaves % 2]
+def weights(tree: jax.Array, leaves: jax.Array) -> jax.Array:
+    return tree[len(tree) // 2 + leaves]
 
 
-def assign(tree: SumTree, leaves: jax.Array, values: jax.Array) -> SumTree:
+def assign(tree: jax.Array, leaves: jax.Array, values: jax.Array) -> jax.Array:
     """A leaf that is named twice gets the larger value, so the order of writes cannot matter."""
-    index, values = leaves.ravel(), values.ravel()
-    values = jnp.where(index[:, None] == index, values, 0).max(1)
-    return assign_distinct(tree, index, values)
+    nodes = len(tree) // 2 + leaves.ravel()
+    tree = tree.at[nodes].set(0).at[nodes].max(values.ravel())
+
+    # Sums are taken afresh and never adjusted, so rounding errors cannot build up.
+    def add_up(level: jax.Array, tree: jax.Array) -> jax.Array:
+        parents = nodes >> (level + 1)
+        return tree.at[parents].set(tree[2 * parents] + tree[2 * parents + 1])
+
+    return lax.fori_loop(0, _depth(tree), add_up, tree)
 
 
-def assign_distinct(tree: SumTree, leaves: jax.Array, values: jax.Array) -> SumTree:
-    """Sums are taken afresh and never adjusted, so rounding errors cannot build up."""
-    index, values, levels = leaves.ravel(), values.ravel(), []
-    for level in tree:
-        index, child = index // 2, index % 2
-        levels.append(level.at[index, child].set(values))
-        values = levels[-1][index].sum(-1)
-    return tuple(levels)
-
-
-def draw(tree: SumTree, key: Key, count: int) -> jax.Array:
+def draw(tree: jax.Array, key: Key, count: int) -> jax.Array:
     """Each level has a random number of its own, since one float32 cannot tell a million apart."""
-    index = jnp.zeros(count, jnp.int32)
-    for level, uniform in zip(tree[::-1], jax.random.uniform(key, (len(tree), count)), strict=True):
-        index = index * 2 + goes_right(level[index], uniform)
-    return index
+
+    def descend(nodes: jax.Array, uniform: jax.Array) -> tuple[jax.Array, None]:
+        return 2 * nodes + goes_right(tree[2 * nodes], tree[2 * nodes + 1], uniform), None
+
+    uniforms = jax.random.uniform(key, (_depth(tree), count))
+    return lax.scan(descend, jnp.ones(count, jnp.int32), uniforms)[0] - len(tree) // 2
 
 
-def goes_right(pairs: jax.Array, uniform: jax.Array) -> jax.Array:
-    """Which child each number in [0, 1) falls on. However sums round, it is no empty one."""
-    left, right = pairs[:, 0], pairs[:, 1]
+def goes_right(left: jax.Array, right: jax.Array, uniform: jax.Array) -> jax.Array:
+    """Which child a number in [0, 1) falls on. However sums round, it is no empty one."""
     return (uniform * (left + right) >= left) & (right > 0)
