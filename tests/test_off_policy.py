@@ -200,16 +200,30 @@ def test_critics_join_an_action_to_any_torso():
     assert state.params["critics"]["params"]["Mlp_0"]["Dense_0"]["kernel"].shape == (256 + 6, 256)
 
 
-@pytest.mark.parametrize("seeds", ["0", "0,1"])
-def test_the_buffer_is_updated_in_place(seeds):
-    overrides = {"seeds": seeds, "agent.buffer_size": "200k", "agent.prioritized": True}
-    config = jaxrl.load_config("dqn/pong", overrides)
-    lanes, frames = Lanes(config, []), 200_000 * 42 * 42 * len(config.seeds)
+@pytest.mark.parametrize(
+    ("preset", "overrides"),
+    [
+        ("dqn/pong", {"env.num_envs": 1, "agent.rollout_length": 1, "agent.gradient_steps": 1}),
+        ("dqn/pong", {"seeds": "0,1", "agent.prioritized": True}),
+        ("td3/pendulum", {}),
+        ("ddpg/mujoco", {"seeds": "0,1"}),
+    ],
+)
+def test_the_buffer_is_updated_in_place(preset, overrides):
+    config = jaxrl.load_config(preset, overrides | {"agent.buffer_size": "1M"})
+    lanes = Lanes(config, [])
     lanes.compile()
-    assert lanes._learn.memory_analysis().alias_size_in_bytes > frames
-    assert lanes._learn.memory_analysis().temp_size_in_bytes < frames / 4
-    train = jax.jit(jax.vmap(jaxrl.make_train(config))).lower(keys(*config.seeds)).compile()
-    assert train.memory_analysis().temp_size_in_bytes < frames / 4
+    memory = lanes._learn.memory_analysis()
+    assert memory.alias_size_in_bytes > 0.99 * memory.output_size_in_bytes
+    assert memory.temp_size_in_bytes < 0.1 * memory.output_size_in_bytes
+
+
+def test_a_whole_run_under_vmap_holds_its_buffer_once():
+    train = jax.vmap(
+        jaxrl.make_train(jaxrl.load_config("dqn/cartpole", {"agent.buffer_size": "1M"}))
+    )
+    memory = jax.jit(train).lower(keys(0, 1)).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 0.1 * memory.output_size_in_bytes
 
 
 def test_only_actor_critics_take_a_network_of_the_users():

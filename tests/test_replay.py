@@ -52,7 +52,7 @@ def model_transition(steps, actions, t, env, n_step):
 @functools.cache
 def compiled(length, capacity, n_step):
     buffer = Buffer(SPEC, ACTION, ENVS, capacity, n_step)
-    every_place = np.arange(buffer.length * ENVS)
+    every_place = np.arange(buffer.size)
     read_all = jax.jit(lambda replay: buffer.read(replay, every_place, GAMMA))
     sample = jax.jit(lambda replay, key: buffer.sample(replay, key, 8, GAMMA))
     return buffer, jax.jit(buffer.add), read_all, sample, jax.jit(reprioritize)
@@ -66,7 +66,7 @@ def rollout_at(steps, actions, start, length):
 def assert_holds(buffer, held, steps, actions, priorities):
     """`priorities` has each transition that should be there, by time and environment."""
     held = jax.device_get(held)
-    places = {t % buffer.length * buffer.num_envs + env: (t, env) for t, env in priorities}
+    places = {(t * buffer.num_envs + env) % buffer.size: (t, env) for t, env in priorities}
     assert set(np.flatnonzero(held.priority)) == places.keys()
     for place, (t, env) in places.items():
         expected = (*model_transition(steps, actions, t, env, buffer.n_step), priorities[t, env])
@@ -97,7 +97,7 @@ def test_stacks_returns_and_priorities_match_the_model(length, capacity, n_step,
             batch = sample(replay, jax.random.key(start))
             new = rng.uniform(0.1, 3, 8).astype(np.float32)
             replay, highest = set_priorities(replay, batch, new), max(highest, new.max())
-            places = {t % buffer.length * ENVS + env: (t, env) for t, env in priorities}
+            places = {(t * ENVS + env) % buffer.size: (t, env) for t, env in priorities}
             for place in set(batch.place.tolist()):
                 priorities[places[place]] = new[np.asarray(batch.place) == place].max()
         assert_holds(buffer, read_all(replay), steps, actions, priorities)
@@ -122,7 +122,7 @@ def test_rebuilt_stacks_are_what_the_agent_saw(protocol, monkeypatch, short_gene
     replay, add = buffer.init(), jax.jit(buffer.add)
     for start in range(0, 600, 100):
         replay = add(replay, rollout_at(steps, actions, start, 100))
-    held = jax.jit(buffer.read)(replay, np.arange(buffer.length * 4), GAMMA)
+    held = jax.jit(buffer.read)(replay, np.arange(buffer.size), GAMMA)
     kept = {(t, e): 1.0 for t in range(99, 599) for e in range(4) if not steps.last[t, e]}
     assert_holds(buffer, held, steps, actions, kept)
 

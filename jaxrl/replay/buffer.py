@@ -1,9 +1,9 @@
 """A ring of timesteps, from which n-step transitions are drawn by priority.
 
-Row i holds a timestep of every environment and the actions taken at it. A place that is no
-transition has priority 0: a reset row, one of the newest, whose n successors are still to come,
-or one of the oldest, whose earlier frames have been overwritten. With every other priority left
-at 1, replay is uniform.
+A place holds one environment's timestep and the action taken at it; the next step's is `num_envs`
+places on. A place that is no transition has priority 0: a reset row, one of the newest, whose n
+successors are still to come, or one of the oldest, whose earlier frames have been overwritten.
+With every other priority left at 1, replay is uniform.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ from jaxrl.types import ArraySpec, Key, Rollout, Scalar, Tree
 
 
 class Rows(NamedTuple):
-    """Every leaf is [rows, environments, ...]. Checkpoints store these apart, in slices."""
+    """Every leaf is [places, ...]. Checkpoints store these apart, in slices.
+
+    An axis for the environments would make XLA copy the buffer where there is only one.
+    """
 
     obs: Tree
     action: jax.Array
@@ -28,7 +31,7 @@ class Rows(NamedTuple):
 
 class Replay(NamedTuple):
     rows: Rows
-    newest: jax.Array
+    newest: jax.Array  # The place of the first environment's newest timestep.
     priorities: jax.Array  # A sum tree, with a leaf for each place.
     max_priority: jax.Array
 
@@ -60,68 +63,73 @@ class Buffer:
         return max(spec.shape[-1] - 1 if spec.stacked else 0 for spec in specs)
 
     @property
-    def length(self) -> int:
-        return self._history + self.capacity + self.n_step
+    def size(self) -> int:
+        return (self._history + self.capacity + self.n_step) * self.num_envs
 
     def init(self) -> Replay:
-        axes = (self.length, self.num_envs)
-
         def blank(spec: ArraySpec) -> Tree:
             if not spec.stacked:
-                return jnp.zeros((*axes, *spec.shape), spec.dtype)
+                return jnp.zeros((self.size, *spec.shape), spec.dtype)
             newest = blank(ArraySpec(spec.shape[:-1], spec.dtype))
-            return frames.Frames(newest, jnp.zeros(axes, bool))
+            return frames.Frames(newest, jnp.zeros(self.size, bool))
 
         obs, action = jax.tree.map(blank, (self.observation_spec, self.action_spec))
         # As reset rows, those that were never written are never drawn.
-        rows = Rows(obs, action, jnp.zeros(axes), jnp.zeros(axes), last=jnp.ones(axes, bool))
-        priorities = sum_tree.empty(self.length * self.num_envs)
-        return Replay(rows, jnp.zeros((), jnp.int32), priorities, jnp.ones(()))
+        last = jnp.ones(self.size, bool)
+        rows = Rows(obs, action, jnp.zeros(self.size), jnp.zeros(self.size), last)
+        return Replay(rows, jnp.zeros((), jnp.int32), sum_tree.empty(self.size), jnp.ones(()))
 
     def add(self, replay: Replay, rollout: Rollout) -> Replay:
         """The rollout must go on from the last one. Its transitions get the highest priority."""
-        timesteps, count = rollout.timesteps, len(rollout.actions)
-        obs = jax.tree.map(
-            lambda spec, x: frames.unstack(x) if spec.stacked else x,
-            self.observation_spec,
-            timesteps.obs,
-        )
+        steps, count = rollout.timesteps, len(rollout.actions) * self.num_envs
         actions = jnp.concatenate([rollout.actions, rollout.actions[-1:]])  # One is yet unknown.
-        new = Rows(obs, actions, timesteps.reward, timesteps.discount, timesteps.last)
-        written = (replay.newest + jnp.arange(count + 1)) % self.length
+        new = Rows(steps.obs, actions, steps.reward, steps.discount, steps.last)
+        new = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), new)
+        obs = jax.tree.map(
+            lambda spec, x: frames.unstack(x) if spec.stacked else x, self.observation_spec, new.obs
+        )
+        written = (replay.newest + jnp.arange(count + self.num_envs)) % self.size
         rows = jax.tree.map(
-            lambda ring, x: ring.at[written].set(x.astype(ring.dtype)), replay.rows, new
+            lambda ring, x: ring.at[written].set(x.astype(ring.dtype)),
+            replay.rows,
+            new._replace(obs=obs),
         )
 
-        # First come the rows that are now complete, then the newest, and then the oldest.
-        offsets = jnp.arange(count + self.n_step + self._history)[:, None]
-        changed = (replay.newest - self.n_step + 1 + offsets) % self.length
-        drawable = (offsets < count) & ~rows.last[changed[:, 0]]
-        places = changed * self.num_envs + jnp.arange(self.num_envs)
-        values = jnp.where(drawable, replay.max_priority, 0)
-        priorities = sum_tree.assign(replay.priorities, places, values)
-        return Replay(rows, written[-1], priorities, replay.max_priority)
+        # First come the places that are now complete, then the newest, and then the oldest.
+        offsets = jnp.arange(count + (self.n_step + self._history) * self.num_envs)
+        changed = (replay.newest - (self.n_step - 1) * self.num_envs + offsets) % self.size
+        values = jnp.where((offsets < count) & ~rows.last[changed], replay.max_priority, 0)
+        priorities = sum_tree.assign(replay.priorities, changed, values)
+        return Replay(rows, written[count], priorities, replay.max_priority)
 
     def sample(self, replay: Replay, key: Key, count: int, gamma: Scalar) -> Transitions:
         return self.read(replay, sum_tree.draw(replay.priorities, key, count), gamma)
 
     def read(self, replay: Replay, place: jax.Array, gamma: Scalar) -> Transitions:
-        rows, row, env = replay.rows, place // self.num_envs, place % self.num_envs
-        reward, discount, end = jnp.zeros(place.shape), jnp.ones(place.shape), row
+        rows, reward, discount, end = (
+            replay.rows,
+            jnp.zeros(place.shape),
+            jnp.ones(place.shape),
+            place,
+        )
         for _ in range(self.n_step):
-            goes_on = ~rows.last[end, env]
-            end = (end + goes_on) % self.length
-            reward += jnp.where(goes_on, discount * rows.reward[end, env], 0)
-            discount *= jnp.where(goes_on, gamma * rows.discount[end, env], 1)
+            goes_on = ~rows.last[end]
+            end = (end + goes_on * self.num_envs) % self.size
+            reward += jnp.where(goes_on, discount * rows.reward[end], 0)
+            discount *= jnp.where(goes_on, gamma * rows.discount[end], 1)
 
-        def obs_at(row: jax.Array) -> Tree:
+        def obs_at(place: jax.Array) -> Tree:
             def one(spec: ArraySpec, x: Tree) -> jax.Array:
-                return frames.restack(x, row, env, spec.shape[-1]) if spec.stacked else x[row, env]
+                return (
+                    frames.restack(x, place, self.num_envs, spec.shape[-1])
+                    if spec.stacked
+                    else x[place]
+                )
 
             return jax.tree.map(one, self.observation_spec, rows.obs)
 
-        action, priority = rows.action[row, env], sum_tree.weights(replay.priorities, place)
-        return Transitions(obs_at(row), action, reward, discount, obs_at(end), priority, place)
+        action, priority = rows.action[place], sum_tree.weights(replay.priorities, place)
+        return Transitions(obs_at(place), action, reward, discount, obs_at(end), priority, place)
 
 
 def reprioritize(replay: Replay, batch: Transitions, priority: jax.Array) -> Replay:

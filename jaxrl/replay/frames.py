@@ -12,15 +12,15 @@ class Frames(NamedTuple):
 
 
 def unstack(stacks: jax.Array) -> Frames:
-    """From [T, B, ..., depth]. A lost life keeps the stack, so not every `first` refills it."""
+    """From [N, ..., depth]. A lost life keeps the stack, so not every `first` refills it."""
     same = stacks == stacks[..., -1:]
-    return Frames(stacks[..., -1], same.all(tuple(range(2, stacks.ndim))))
+    return Frames(stacks[..., -1], same.all(tuple(range(1, stacks.ndim))))
 
 
-def restack(frames: Frames, row: jax.Array, env: jax.Array, depth: int) -> jax.Array:
-    """The stacks at these places in a ring of frames."""
-    rows = [row]
+def restack(frames: Frames, place: jax.Array, num_envs: int, depth: int) -> jax.Array:
+    """The stacks at these places in a ring, where that many environments take turns."""
+    places = [place]
     for _ in range(depth - 1):
-        before = (rows[0] - 1) % len(frames.newest)
-        rows.insert(0, jnp.where(frames.refilled[rows[0], env], rows[0], before))
-    return jnp.stack([frames.newest[row, env] for row in rows], -1)
+        before = (places[0] - num_envs) % len(frames.newest)
+        places.insert(0, jnp.where(frames.refilled[places[0]], places[0], before))
+    return jnp.stack([frames.newest[place] for place in places], -1)

@@ -25,8 +25,8 @@ def weights(tree: jax.Array, leaves: jax.Array) -> jax.Array:
 
 def assign(tree: jax.Array, leaves: jax.Array, values: jax.Array) -> jax.Array:
     """A leaf that is named twice gets the larger value, so the order of writes cannot matter."""
-    nodes = len(tree) // 2 + leaves.ravel()
-    tree = tree.at[nodes].set(0).at[nodes].max(values.ravel())
+    nodes = len(tree) // 2 + leaves
+    tree = tree.at[nodes].set(0).at[nodes].max(values)
 
     # Sums are taken afresh and never adjusted, so rounding errors cannot build up.
     def add_up(level: jax.Array, tree: jax.Array) -> jax.Array:
