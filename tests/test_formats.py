@@ -17,15 +17,27 @@ from jaxrl.runs.checkpoints import FORMAT
 FIXTURES = Path(__file__).parent / "stored_runs"
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+# Each has two seeds and is stopped half-way. With it is where its policy keeps the weights.
+RUNS = {
+    "format-1": "inner",  # PPO with an LSTM on Breakout's RAM.
+    "format-1-replay": "online",  # Rainbow on Breakout, with a ring that has gone round.
+}
+
+
+@pytest.fixture(params=RUNS)
 def stored(request, tmp_path):
-    """Two seeds of PPO with an LSTM on Breakout's RAM, stopped half-way."""
-    return shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "run")
+    return shutil.copytree(FIXTURES / request.param, tmp_path / request.param)
+
+
+def test_every_format_has_a_stored_run():
+    assert {f"format-{number}" for number in range(1, FORMAT + 1)} <= RUNS.keys()
 
 
 def test_a_stored_run_evaluates(stored):
     for seed, expected in fingerprints(stored).items():
-        assert fingerprint(jaxrl.load_policy(stored, int(seed)).params["inner"]) == expected
+        assert (
+            fingerprint(jaxrl.load_policy(stored, int(seed)).params[RUNS[stored.name]]) == expected
+        )
     status, out, _ = cli("eval", stored, "--episodes", 1, "--json")
     assert status == 0
     assert json.loads(out)["seeds"].keys() == {"0", "1"}
