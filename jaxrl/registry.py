@@ -43,6 +43,7 @@ class Component(NamedTuple):
 
 
 components: dict[Kind, dict[str, Component]] = {kind: {} for kind in SELECTORS}
+env_prefixes: dict[str, Component] = {}  # Each makes every id that begins so, from another library.
 
 
 def register(
@@ -81,6 +82,8 @@ def _field(key: str, default: Any) -> tuple[Any, Any]:
 
 def find(kind: Kind, name: str) -> Component:
     if name not in components[kind]:
+        if kind == "env" and (prefix := name[: name.find(":") + 1]) in env_prefixes:
+            return env_prefixes[prefix]
         raise unknown(f"{kind}.{SELECTORS[kind]}", name, components[kind])
     return components[kind][name]
 

@@ -47,6 +47,12 @@ class BoxSpec:
 ActionSpec = DiscreteSpec | BoxSpec
 
 
+def one_action(spec: ActionSpec) -> ArraySpec:
+    return (
+        ArraySpec((), np.int32) if isinstance(spec, DiscreteSpec) else ArraySpec((len(spec.low),))
+    )
+
+
 class TimeStep(NamedTuple):
     """What a batch of environments shows after a reset or a step.
 

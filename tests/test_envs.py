@@ -18,7 +18,9 @@ KINDS = {
     "continuous control": ("Pendulum-v1", {}),
     "box2d": ("LunarLander-v3", {}),
     "mujoco": ("Hopper-v4", {}),
-    "jax": ("Corridor", {}),
+    "plug-in": ("Corridor", {}),
+    "jax, discrete": ("CartPole-v1", {"backend": "jax"}),
+    "jax, continuous": ("Pendulum-v1", {"backend": "jax"}),
 }
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxrl.agents.descent import progress
@@ -15,8 +14,6 @@ from jaxrl.replay.buffer import Buffer, Replay, Transitions, importance_weights,
 from jaxrl.settings import AgentSettings, Config, Fraction, Index, OptionalPositive, Size
 from jaxrl.types import (
     Agent,
-    ArraySpec,
-    DiscreteSpec,
     Env,
     Explore,
     Key,
@@ -24,6 +21,7 @@ from jaxrl.types import (
     Rollout,
     TimeStep,
     Tree,
+    one_action,
 )
 
 LEAST_ERROR = 1e-6  # So that every transition can be drawn again.
@@ -153,14 +151,12 @@ def with_replay(config: Config, env: Env, algorithm: Algorithm) -> Agent:
 
 
 def _make_buffer(config: Config, env: Env) -> Buffer:
-    settings, spec = cast(ReplaySettings, config.agent), env.action_spec
+    settings = cast(ReplaySettings, config.agent)
     if settings.buffer_size < config.steps_per_update:
         raise InputError(
             f"agent.buffer_size = {settings.buffer_size} should hold at least one rollout of "
             f"{config.steps_per_update} steps (env.num_envs x agent.rollout_length)"
         )
-    action = (
-        ArraySpec((), np.int32) if isinstance(spec, DiscreteSpec) else ArraySpec((len(spec.low),))
-    )
+    action = one_action(env.action_spec)
     capacity = -(-settings.buffer_size // config.env.num_envs)
     return Buffer(env.observation_spec, action, config.env.num_envs, capacity, settings.n_step)

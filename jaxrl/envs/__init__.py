@@ -3,10 +3,10 @@
 import re
 
 from jaxrl import registry
-from jaxrl.envs import atari, control
+from jaxrl.envs import atari, classic, control, gymnax_games
 from jaxrl.envs.pools import PoolSettings, task_ids
 from jaxrl.errors import InputError, nearest
-from jaxrl.settings import Config
+from jaxrl.settings import Config, EnvSettings
 from jaxrl.types import Env
 
 for _family, _component in {
@@ -16,12 +16,16 @@ for _family, _component in {
     "mujoco.gym": registry.Component(control.make_mujoco, PoolSettings),
 }.items():
     registry.components["env"] |= dict.fromkeys(task_ids(_family), _component)
+registry.components["env"] |= dict.fromkeys(
+    classic.GAMES, registry.Component(control.make_twin, control.TwinSettings)
+)
+registry.env_prefixes[gymnax_games.PREFIX] = registry.Component(gymnax_games.make, EnvSettings)
 
 
 def find_id(name: str) -> str:
     """The id that `pong`, `ALE/Pong-v5` or `PongNoFrameskip-v4` means; the newest, if several."""
     known = registry.components["env"]
-    if name in known:
+    if name in known or name.startswith(tuple(registry.env_prefixes)):
         return name
     spellings = {}
     for id in sorted(known):

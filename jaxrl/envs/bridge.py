@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.envs.actions import checked_actions, within_bounds
 from jaxrl.envs.callback import host_function
 from jaxrl.envs.emulators import Emulators, Fields, Simulator
 from jaxrl.errors import InputError
-from jaxrl.types import ActionSpec, ArraySpec, DiscreteSpec, Env, Key, Progress, TimeStep
+from jaxrl.types import ActionSpec, ArraySpec, Env, Key, Progress, TimeStep, one_action
 
 HANDLE = ArraySpec((2,), np.uint32)
 
@@ -83,10 +84,7 @@ def bridge(
             for name, spec in (specs | info_specs).items()
         },
     )
-    if isinstance(action_spec, DiscreteSpec):
-        action = ArraySpec((), np.int32)
-    else:
-        action = ArraySpec((len(action_spec.low),), np.float32)
+    action = one_action(action_spec)
 
     def play(number: int, actions: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, Fields]:
         fields = _open[number].step(actions)
@@ -99,7 +97,7 @@ def bridge(
 
     def host_step(handle: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Fields]:
         number, _ = _look_up(handle)
-        actions = _within_bounds(actions.reshape(-1, *action.shape), action_spec)
+        actions = within_bounds(actions.reshape(-1, *action.shape), action_spec)
         return play(number, actions.astype(action.dtype), handle.shape[:-1])
 
     call_reset, call_step = host_function(host_reset, results), host_function(host_step, results)
@@ -109,8 +107,7 @@ def bridge(
         return state, _timestep(fields)
 
     def step(state: jax.Array, actions: jax.Array) -> tuple[jax.Array, TimeStep]:
-        actions = jnp.asarray(actions)
-        _check_form(actions, (*state.shape[:-1], num_envs, *action.shape), action_spec)
+        actions = checked_actions(actions, (*state.shape[:-1], num_envs), action_spec)
         state, fields = call_step(state, actions)
         return state, _timestep(fields)
 
@@ -130,21 +127,3 @@ def bridge(
     return Env(
         num_envs, observation_spec, action_spec, reset, step, render, close, snapshot, restore
     )
-
-
-def _check_form(actions: jax.Array, shape: tuple[int, ...], spec: ActionSpec) -> None:
-    if actions.shape != shape:
-        raise InputError(f"actions should have shape {shape}, not {actions.shape}")
-    if isinstance(spec, DiscreteSpec) and not jnp.issubdtype(actions.dtype, jnp.integer):
-        raise InputError(f"discrete actions should be integers, not {actions.dtype}")
-
-
-def _within_bounds(actions: np.ndarray, spec: ActionSpec) -> np.ndarray:
-    """envpool checks nothing, and reads past the end of its table for a wrong action."""
-    if not isinstance(spec, DiscreteSpec):
-        # Box2D aborts on NaN. Weights that give one are reported by the loop that trains them.
-        return np.fmin(np.fmax(actions, spec.low), spec.high)
-    wrong = actions[(actions < 0) | (actions >= spec.n)]
-    if wrong.size:
-        raise InputError(f"action {wrong[0]} is out of range: actions are 0 to {spec.n - 1}")
-    return actions

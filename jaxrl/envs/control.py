@@ -3,19 +3,27 @@
 import functools
 import subprocess
 import sys
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from jaxrl.envs.bridge import bridge
+from jaxrl.envs.classic import GAMES
 from jaxrl.envs.emulators import Fields, Simulator
+from jaxrl.envs.games import batch_of
 from jaxrl.envs.pools import PoolSettings, build_pool, task_spec
 from jaxrl.errors import InputError
 from jaxrl.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env
 
 # Only the time limit ends these.
 FIXED_LENGTH = ("Pendulum", "HalfCheetah", "HumanoidStandup", "Pusher", "Reacher", "Swimmer")
+
+
+class TwinSettings(PoolSettings):
+    """Of a task that is also written in JAX."""
+
+    backend: Literal["envpool", "jax"] = "envpool"
 
 
 def decode(
@@ -46,6 +54,14 @@ def make(settings: PoolSettings) -> Env:
     if settings.id.startswith(FIXED_LENGTH):
         return env._replace(shortest_episode=spec.config.max_episode_steps)
     return env
+
+
+def make_twin(settings: TwinSettings) -> Env:
+    env = make(settings)
+    if settings.backend == "envpool":
+        return env
+    twin = batch_of(GAMES[settings.id], settings.num_envs)
+    return twin._replace(shortest_episode=env.shortest_episode)
 
 
 def make_mujoco(settings: PoolSettings) -> Env:
