@@ -4,10 +4,12 @@ import csv
 import os
 import struct
 import time
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tensorboardX.proto import event_pb2, summary_pb2
 from tensorboardX.record_writer import masked_crc32c
 
@@ -75,6 +77,17 @@ class Logs:
         parts = (struct.pack("<Q", len(event)), event)
         with (self.folder / _events_file(seed)).open("ab") as file:
             file.write(b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))
+
+
+def read_episodes(folder: Path) -> np.ndarray:
+    """Rows of seed, step and return. A last line that a crash cut short is left out."""
+    path = folder / EPISODES
+    try:
+        with path.open(encoding="utf-8") as file, warnings.catch_warnings(action="ignore"):
+            whole = (line for line in file if line.count(",") >= 3 or line.endswith("\n"))
+            return np.loadtxt(whole, delimiter=",", skiprows=1, usecols=(0, 1, 2), ndmin=2)
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
 
 
 def read_fingerprints(folder: Path) -> dict[int, dict[int, str]]:
