@@ -5,105 +5,98 @@ the machine's load falls on all. The other libraries come with the `bench` extra
 """
 
 import argparse
-import contextlib
-import io
+import json
 import multiprocessing
-import tempfile
-import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
-from common import describe_machine, rows
+from common import describe_machine
+from timing import Case, Figures, limits, measure
 
-import jaxrl
+from jaxrl.runs.provenance import machine
 
-NAMES = {"jaxrl": "jaxrl", "stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
-
-
-class Case(NamedTuple):
-    preset: str
-    warm_up: int  # In updates, as `timed` is.
-    timed: int
-    overrides: dict[str, Any]
-    peers: tuple[str, ...] = ("stable_baselines3",)
-
+SB3, SBX, REJAX = "stable_baselines3", "sbx", "rejax"
+NAMES = {"jaxrl": "jaxrl", SB3: "Stable-Baselines3", SBX: "SBX", REJAX: "rejax"}
+PACKAGES = {"stable_baselines3": "stable-baselines3", "torch": "torch", SBX: "sbx-rl", REJAX: REJAX}
+PARTS = ("emulation", "inference", "learning", "rest")
 
 # As late in a run: learning has begun, and nearly every action needs the network.
 LATE_DQN = {"agent.buffer_size": 10_000, "agent.learning_starts": 200, "agent.epsilon_start": 0.01}
+SAC = {"agent.learning_starts": 100}
 # The peers' default network, and a gradient step after each step.
-USUAL_SAC = {
+LARGE_SAC = SAC | {
     "network.hidden_sizes": (256, 256),
-    "agent.learning_starts": 100,
     "agent.rollout_length": 1,
     "agent.gradient_steps": 1,
 }
-BOTH = ("stable_baselines3", "sbx")
 CASES = {
-    "ppo/atari": Case("ppo/atari", 1, 5, {}),
-    "a2c/atari": Case("a2c/atari", 10, 100, {}),
-    "dqn/atari": Case("dqn/atari", 80, 300, LATE_DQN),
-    "sac/pendulum": Case("sac/pendulum", 40, 200, {"agent.learning_starts": 100}, BOTH),
-    "sac/pendulum-256": Case("sac/pendulum", 200, 1000, USUAL_SAC, BOTH),
+    "ppo/atari": Case("ppo/atari", 1, 5, {}, (SB3,)),
+    "a2c/atari": Case("a2c/atari", 10, 100, {}, (SB3,)),
+    "dqn/atari": Case("dqn/atari", 80, 300, LATE_DQN, (SB3,)),
+    "sac/pendulum": Case("sac/pendulum", 40, 300, SAC, (SB3, SBX)),
+    "sac/pendulum-256": Case("sac/pendulum", 200, 1000, LARGE_SAC, (SB3, SBX)),
+    "ppo/cartpole": Case("ppo/cartpole", 0, 30, {"env.backend": "jax", "seeds": "0-31"}, (REJAX,)),
 }
 
 
-def time_jaxrl(case: Case) -> float:
-    """As `jaxrl train` runs it, with its logs and checks."""
-    per_update = jaxrl.load_config(case.preset, case.overrides).steps_per_update
-    length = {
-        "total_steps": (case.warm_up + case.timed) * per_update,
-        "log_every": case.warm_up * per_update,
-    }
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
-        jaxrl.run(jaxrl.load_config(case.preset, case.overrides | length), out=folder)
-        first, *_, last = rows(Path(folder, "metrics.csv"))
-    return case.timed * per_update / (float(last["seconds"]) - float(first["seconds"]))
-
-
-def steps_per_second(library: str, case: Case) -> float:
-    if library == "jaxrl":
-        return time_jaxrl(case)
-    from peers import make_model
-
-    config = jaxrl.load_config(case.preset, case.overrides)
-    model = make_model(library, config)
-    model.learn(case.warm_up * config.steps_per_update)
-    began = time.perf_counter()
-    model.learn(case.timed * config.steps_per_update, reset_num_timesteps=False)
-    return case.timed * config.steps_per_update / (time.perf_counter() - began)
-
-
-def alone(library: str, case: Case) -> float:
+def alone(function: Callable[..., Figures], *arguments: Any) -> Figures:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(steps_per_second, library, case).result()
+        return pool.submit(function, *arguments).result()
 
 
-def compare(name: str, rounds: int) -> None:
-    case = CASES[name]
-    rates: dict[str, list[float]] = {x: [] for x in ("jaxrl", *case.peers) if find_spec(x)}
+def _describe(rounds: list[Figures], ours: list[Figures]) -> str:
+    if not rounds:
+        return "absent; it comes with the bench extra"
+    middle = {key: median(figures[key] for figures in rounds) for key in rounds[0]}
+    rates = [figures["steps_per_second"] for figures in rounds]
+    parts = [f"{median(rates):,.0f} steps/s ({min(rates):,.0f} to {max(rates):,.0f})"]
+    if rounds is not ours:
+        ratio = median(figures["steps_per_second"] for figures in ours) / median(rates)
+        parts.append(f"jaxrl is {ratio:.2f} times that")
+    parts.append(f"{middle['peak_gigabytes']:.2f} GB")
+    if "compile_seconds" in middle:
+        parts.append(f"compiles in {middle['compile_seconds']:.1f} s")
+    if "rest" in middle:
+        parts.append(", ".join(f"{part} {middle[part]:.0%}" for part in PARTS))
+    return "; ".join(parts)
+
+
+def compare(name: str, rounds: int) -> dict[str, list[Figures]]:
+    """Each library's figures in each round; none for one that is not installed."""
+    results: dict[str, list[Figures]] = {library: [] for library in ("jaxrl", *CASES[name].peers)}
     for _ in range(rounds):
-        for library, own in rates.items():
-            own.append(alone(library, case))
-    for library in ("jaxrl", *case.peers):
-        result = "absent; it comes with the bench extra"
-        if own := rates.get(library, []):
-            result = f"{median(own):,.0f} steps/s ({min(own):,.0f} to {max(own):,.0f})"
-            if library != "jaxrl":
-                result += f"; jaxrl is {median(rates['jaxrl']) / median(own):.2f} times that"
-        print(f"{name}, {NAMES[library]}: {result}", flush=True)
+        for library in filter(find_spec, results):
+            results[library].append(alone(measure, library, CASES[name]))
+    for library, own in results.items():
+        print(f"{name}, {NAMES[library]}: {_describe(own, results['jaxrl'])}", flush=True)
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--preset", choices=CASES, action="append")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds should be at least 1")
+    if options.json and (options.json.exists() or not options.json.parent.is_dir()):
+        parser.error(f"--json {options.json} should be a new file in a folder that exists")
+
     print(describe_machine())
-    for preset in options.preset or CASES:
-        compare(preset, options.rounds)
+    ceilings = alone(limits)
+    print(f"the emulators alone: {ceilings['emulator_steps_per_second']:,.0f} Pong steps/s")
+    print(f"the matmul peak: {ceilings['matmul_gigaflops']:,.0f} GFLOP/s", flush=True)
+    cases = {name: compare(name, options.rounds) for name in options.preset or CASES}
+    if options.json:
+        peers = {p: metadata.version(p) if find_spec(m) else None for m, p in PACKAGES.items()}
+        content = machine() | {"peers": peers, "limits": ceilings, "cases": cases}
+        options.json.write_text(json.dumps(content, indent=2) + "\n")
 
 
 if __name__ == "__main__":
