@@ -16,8 +16,10 @@ from jaxrl.config.changes import sweep_points
 from jaxrl.config.checking import read_count
 from jaxrl.config.files import describe, presets
 from jaxrl.errors import InputError, RunError
+from jaxrl.reports import write_report
 from jaxrl.runs import launch, screens
 from jaxrl.runs.assess import assess
+from jaxrl.runs.compile_cache import keep_compiled_programs
 from jaxrl.runs.display import say
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.policies import load_policies
@@ -76,7 +78,7 @@ def _pairs(words: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def _report(folders: list[RunFolder]) -> None:
+def _summarize(folders: list[RunFolder]) -> None:
     for folder in folders:
         summary = folder.summary()
         say(
@@ -112,13 +114,13 @@ def train(
     axes = {key: values.split(",") for key, values in _pairs(sweep).items()}
     if len(axes) < len(sweep or []):
         raise InputError("--sweep names a key twice; give all its values at once, as in KEY=A,B")
-    _report(launch.start(config, out, sweep_points(config, axes)))
+    _summarize(launch.start(config, out, sweep_points(config, axes)))
 
 
 @app.command()
 def resume(folder: Folder, overrides: Overrides = None, plugin: Plugins = None) -> None:
     """Go on with a run or a sweep exactly where it stopped."""
-    _report(launch.resume(folder, _pairs(overrides)))
+    _summarize(launch.resume(folder, _pairs(overrides)))
 
 
 @app.command("eval")
@@ -172,8 +174,20 @@ def verify(
     print(verify_run(folder, None if steps is None else read_count("--steps", steps)))
 
 
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs, or folders of runs.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")],
+    last: Annotated[int, Option(min=1, metavar="N", help="A score's training episodes.")] = 100,
+    plugin: Plugins = None,
+) -> None:
+    """Write curves, tables and aggregate scores, by label and game."""
+    say(f"wrote {write_report(folders, out, last)}")
+
+
 def main() -> None:
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    keep_compiled_programs()
     try:
         app(prog_name="jaxrl")
     except (InputError, RunError) as error:

@@ -92,6 +92,7 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_boolean)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_no_boolean)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_boolean)]
 Seeds = Annotated[tuple[Index, ...], BeforeValidator(_read_seeds), AfterValidator(_distinct)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
 AS_LIST = BeforeValidator(_read_list)
 DISTINCT = AfterValidator(_distinct)
 OR_NONE = BeforeValidator(_read_none)
@@ -131,7 +132,7 @@ class NetworkSettings(Settings):
 class Config(Settings):
     """Every setting of a run, checked. Make one with `load_config`."""
 
-    label: Annotated[str, Field(min_length=1), AfterValidator(_printable)] = "run"
+    label: Name = "run"
     seeds: Seeds = (0,)
     total_steps: Count = 1_000_000
     target_return: Annotated[Real | None, OR_NONE] = None
@@ -142,6 +143,7 @@ class Config(Settings):
     checkpoint_every: Count = 250_000
     checkpoint_seconds: Positive = 300.0
     keep_checkpoints: Count = 3
+    wandb_project: Annotated[Name | None, OR_NONE] = None
     env: SerializeAsAny[EnvSettings]
     agent: SerializeAsAny[AgentSettings]
     network: SerializeAsAny[NetworkSettings]

@@ -37,14 +37,20 @@ class Loop:
         return updates.astype(jnp.int32 if fits else jnp.float32) * self.config.steps_per_update
 
     def init(self, key: Key) -> TrainState:
-        key_data = jax.random.key_data(key)
-        return _compiled_alone(lambda key_data: (key_data, self._init(key_data)), key_data)[1]
+        return self.start(key)._replace(agent=self.init_agent(key))
 
-    def _init(self, key_data: jax.Array) -> TrainState:
+    def init_agent(self, key: Key) -> Tree:
+        return _from_key(lambda key_data: self.agent.init(stream(key_data, AGENT)), key)
+
+    def start(self, key: Key) -> TrainState:
+        """`init`, but for the agent."""
+        return _from_key(self._start, key)
+
+    def _start(self, key_data: jax.Array) -> TrainState:
         env_state, timestep = self.env.reset(stream(key_data, ENV))
         updates = jnp.zeros((), jnp.int32)
-        state = TrainState(
-            agent=self.agent.init(stream(key_data, AGENT)),
+        return TrainState(
+            agent=None,
             env=env_state,
             timestep=timestep,
             memory=self.agent.init_memory(self.env.num_envs),
@@ -53,7 +59,6 @@ class Loop:
             updates=updates,
             step=self.steps_after(updates),
         )
-        return jax.tree.map(_strongly_typed, state)
 
     def collect(self, state: TrainState) -> tuple[TrainState, Rollout, Episodes]:
         """Plays one rollout. This is the only half that touches the host."""
@@ -134,6 +139,13 @@ def _compiled_alone(body: Callable[[Tree], tuple[Tree, Tree]], carry: Tree) -> t
     blank = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(carry)[1])
     one = lax.optimization_barrier(jnp.int32(1))
     return lax.fori_loop(0, one, lambda _, pair: traced_once(pair[0]), (carry, blank))
+
+
+def _from_key(make: Callable[[jax.Array], Tree], key: Key) -> Tree:
+    def body(key_data: jax.Array) -> tuple[jax.Array, Tree]:
+        return key_data, jax.tree.map(_strongly_typed, make(key_data))
+
+    return _compiled_alone(body, jax.random.key_data(key))[1]
 
 
 def _strongly_typed(x: Any) -> jax.Array:

@@ -23,6 +23,7 @@ FREE_KEYS = {
     "checkpoint_every",
     "checkpoint_seconds",
     "keep_checkpoints",
+    "wandb_project",
     "env.threads",
     "agent.evaluation_epsilon",
 }

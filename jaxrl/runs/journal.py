@@ -16,6 +16,7 @@ from jaxrl.runs.curve import draw_curve
 from jaxrl.runs.files import write_json
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.slices import Slices
+from jaxrl.runs.weights_and_biases import Mirror
 from jaxrl.settings import Config
 
 RECENT_EPISODES = 20
@@ -50,6 +51,7 @@ class Journal:
     ) -> None:
         self.folder, self.config = folder, config
         self.logs = logs.Logs(folder.path, config.seeds)
+        self.mirror: Mirror | None = None
         count = len(config.seeds)
         fresh = Notes([[] for _ in range(count)], [False] * count, [None] * count)
         self.notes = Notes(**checkpoint.notes) if checkpoint else fresh
@@ -128,16 +130,21 @@ class Journal:
             rows.append((seed, self.step, seconds, f"{rate:.1f}", *map(_number, means.values())))
             if notes.recent[lane]:
                 means["recent_return"] = fmean(notes.recent[lane])
-            self.logs.add_scalars(seed, self.step, means | {"steps_per_second": rate})
+            self._add_scalars(seed, means | {"steps_per_second": rate})
         self.logs.add_rows(logs.METRICS, rows)
         notes.window_sums, notes.window_updates, notes.window_seconds = {}, 0, 0.0
+
+    def _add_scalars(self, seed: int, scalars: dict[str, float]) -> None:
+        self.logs.add_scalars(seed, self.step, scalars)
+        if self.mirror:
+            self.mirror(seed, self.step, scalars)
 
     def add_evaluation(self, by_seed: list[list[Episode]]) -> None:
         for seed, episodes in zip(self.config.seeds, by_seed, strict=True):
             rows = [(seed, self.step, _number(score), length) for score, length in episodes]
             self.logs.add_rows(logs.EVALUATIONS, rows)
             mean = fmean(episode.score for episode in episodes)
-            self.logs.add_scalars(seed, self.step, {"evaluation_return": mean})
+            self._add_scalars(seed, {"evaluation_return": mean})
         self.notes.evaluation_due = False
 
     def save(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:

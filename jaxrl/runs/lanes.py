@@ -20,7 +20,7 @@ from jaxrl.runs.slices import Slices, cut
 from jaxrl.runs.states import pack, unpack
 from jaxrl.settings import Config
 from jaxrl.training import Loop
-from jaxrl.types import Metrics, Rollout, TrainState, Tree
+from jaxrl.types import Key, Metrics, Rollout, TrainState, Tree
 
 
 class Report(NamedTuple):
@@ -43,6 +43,9 @@ class Lanes:
     """Building this traces the whole update, and so finds most errors before a file is written.
 
     Every leaf of its states leads with the lane, and their `step` is None: the host counts.
+
+    JAX never caches a program with a callback, and spends time on each array that it is given.
+    So whatever touches the environments is a program of its own, and sees only the policy.
     """
 
     def __init__(self, config: Config, sweep: list[Point]) -> None:
@@ -56,11 +59,10 @@ class Lanes:
             for key in points[0]
         }
         with tracing(self._values):
-            self._init = jax.jit(self._init_lanes)
-            shapes = self._init.eval_shape(self._seeds, self._values)
+            self._start = jax.jit(partial(self._each_seed, _start))
+            self._init_agents = jax.jit(partial(self._each_seed, Loop.init_agent))
+            shapes = jax.eval_shape(self._init)
             self._one_lane = jax.eval_shape(partial(lane, index=0), shapes)
-            # A program with a callback takes JAX's slow path, which costs time for each array
-            # that it is given. So the half that has one is given only the policy.
             self._policy = self._policy_function()
             policy = jax.eval_shape(self._policy, shapes)
             play = jax.jit(partial(self._each_lane, _play), donate_argnums=0).trace(
@@ -75,11 +77,15 @@ class Lanes:
     def _loop_at(self, values: dict[str, jax.Array]) -> Loop:
         return Loop(self.config.replace(values)) if values else self.loop
 
-    def _init_lanes(self, seeds: jax.Array, values: Tree) -> TrainState:
-        def init(seed: jax.Array, values: Tree) -> TrainState:
-            return _uncounted(self._loop_at(values).init(jax.random.key(seed)))
+    def _init(self) -> TrainState:
+        agents = self._init_agents(self._seeds, self._values)
+        return self._start(self._seeds, self._values)._replace(agent=agents)
 
-        return _over_lanes(init, seeds, values)
+    def _each_seed(self, function: Callable[..., Tree], seeds: jax.Array, values: Tree) -> Tree:
+        def one(seed: jax.Array, values: Tree) -> Tree:
+            return function(self._loop_at(values), jax.random.key(seed))
+
+        return _over_lanes(one, seeds, values)
 
     def _policy_function(self) -> Callable[[TrainState], Tree]:
         """Where a policy is just a part of the agent's state, it is picked out and not copied."""
@@ -104,7 +110,7 @@ class Lanes:
 
     def init(self) -> TrainState:
         with original_errors():
-            return jax.block_until_ready(self._init(self._seeds, self._values))
+            return jax.block_until_ready(self._init())
 
     def advance(self, state: TrainState) -> tuple[TrainState, Report]:
         with original_errors():
@@ -142,6 +148,10 @@ def lane(tree: Tree, index: int) -> Tree:
 
 def _uncounted(state: TrainState) -> TrainState:
     return state._replace(step=None)  # type: ignore[arg-type]
+
+
+def _start(loop: Loop, key: Key) -> TrainState:
+    return _uncounted(loop.start(key))
 
 
 def _policy(loop: Loop, state: TrainState) -> Tree:

@@ -20,6 +20,7 @@ from jaxrl.runs.journal import Journal
 from jaxrl.runs.lanes import Lanes
 from jaxrl.runs.logs import read_fingerprints
 from jaxrl.runs.signals import StopRequest, held_signals
+from jaxrl.runs.weights_and_biases import check_installed, mirrored
 from jaxrl.settings import Config
 from jaxrl.types import TrainState
 
@@ -78,6 +79,7 @@ def _launch(members: Members, sweep: list[Point]) -> list[RunFolder]:
         config = next(iter(members.values())).config
         if config.deterministic:
             request_determinism()
+        check_installed(config)
         lanes = Lanes(config, sweep)
         with held_signals() as stop, contextlib.ExitStack() as locks:
             for folder, _ in members.values():
@@ -118,7 +120,10 @@ def _train(
         stop.check()
         state = _restore(lanes, checkpoints, len(sweep) or 1, stop) if checkpoints else lanes.init()
         del checkpoints
-        Driver(lanes, journals, state, stop).drive()
+        with contextlib.ExitStack() as mirrors:
+            for journal in journals.values():
+                journal.mirror = mirrors.enter_context(mirrored(journal.folder, journal.config))
+            Driver(lanes, journals, state, stop).drive()
     except (KeyboardInterrupt, SystemExit):
         for journal in journals.values():
             say(

@@ -1,0 +1,67 @@
+import json
+import sys
+
+import pytest
+from common import rows, words
+from helpers import SMALL, cli, fingerprints, signal_in_update
+
+TRAIN = ["train", "ppo/cartpole", *words(SMALL), "seeds=3,5", "wandb_project=tests", "--out"]
+
+
+@pytest.fixture
+def wandb(monkeypatch, tmp_path):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
+    import wandb
+
+    yield wandb
+    wandb.teardown()
+
+
+def history(path):
+    """The rows in an offline log that is shorter than one block of its format."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, start = path.read_bytes(), 7
+    while start < len(data):
+        end = start + 7 + int.from_bytes(data[start + 4 : start + 6], "little")
+        items, start = Record.FromString(data[start + 7 : end]).history.item, end
+        if items:
+            yield {x.key or x.nested_key[0]: json.loads(x.value_json) for x in items}
+
+
+def test_a_resumed_run_is_one_run_with_every_row(wandb, finished_run, tmp_path):
+    folder = tmp_path / "run"
+    with signal_in_update(7):
+        assert cli(*TRAIN, folder).status == 143
+    assert cli("resume", folder).status == 0
+    assert fingerprints(folder) == fingerprints(finished_run)
+
+    logs = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
+    assert len({log.name for log in logs}) == 1
+    logged = {row["_step"]: row for log in logs for row in history(log)}
+    metrics = rows(folder / "metrics.csv")
+    assert len(logged) == len(metrics) / 2
+    for row in metrics:
+        value = logged[int(row["step"])][f"seed_{row['seed']}/loss"]
+        assert value == pytest.approx(float(row["loss"]))
+
+
+def test_a_service_that_refuses_costs_no_training(wandb, monkeypatch, tmp_path):
+    def refuse(**_):
+        raise wandb.Error("not logged in")
+
+    monkeypatch.setattr(wandb, "init", refuse)
+    status, _, err = cli(*TRAIN, tmp_path / "run")
+    assert status == 0
+    assert "going on without Weights & Biases: not logged in" in err
+
+
+def test_without_the_package_nothing_starts(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    status, _, err = cli(*TRAIN, tmp_path / "run")
+    assert status == 2
+    assert "wandb extra" in err
+    assert not (tmp_path / "run").exists()
