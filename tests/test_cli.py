@@ -30,6 +30,8 @@ import jaxrl
         ("ppo/pong agent.num_minibatches=7", "should divide"),
         ("ppo/cartpole network.torso=nature", "needs images"),
         ("ppo/cartpole env.protocol=sticky", "does not apply to CartPole-v1"),
+        ("ppo/cartpole env.backend=jax env.threads=2", "does nothing with env.backend"),
+        ("ppo/pong env.backend=jax", "does not apply to Pong-v5"),
         ("ppo/pendulum agent.balance_coef=1", "needs discrete actions"),
         ("a2c/cartpole agent.epochs=3", "does not apply to a2c"),
         ("reinforce/cartpole agent.rollout_length=4", "too short"),

@@ -174,5 +174,5 @@ def test_any_override_applies_or_is_refused(key, text):
             assert not any(Path(folder).iterdir())
         return
     assert {name for name in after if after[name] != before.get(name)} <= {key}
-    if text.isdecimal() and key != "label":
+    if text.isdecimal() and key not in ("label", "wandb_project"):
         assert after[key] in (int(text), float(text), (int(text),))

@@ -1,4 +1,4 @@
-"""No setting goes unread: each one changes the compiled update, or has a test of its own."""
+"""No setting goes unread: each one changes the traced training, or has a test of its own."""
 
 import re
 import typing
@@ -30,7 +30,7 @@ CASES = [(preset, "agent.") for preset in PRESETS.values()] + [
 
 def program(preset, overrides):
     trainer = jaxrl.make_trainer(jaxrl.load_config(preset, overrides))
-    traced = trainer.update.trace(trainer.init.eval_shape(jax.random.key(0)))
+    traced = jax.jit(lambda key: trainer.update(trainer.init(key))).trace(jax.random.key(0))
     return re.sub(r"0x\w+", "", str(traced.jaxpr))
 
 
@@ -54,7 +54,7 @@ def another(config, key):
 
 
 @pytest.mark.parametrize(("preset", "prefix"), CASES)
-def test_every_key_changes_the_update_or_is_refused(preset, prefix):
+def test_every_key_changes_the_program_or_is_refused(preset, prefix):
     config, usual = jaxrl.load_config(preset), program(preset, {})
     assert program(preset, {}) == usual
     unread = []

@@ -42,13 +42,17 @@ def differences(saved: Config, asked: Config, ignored: Iterable[str] = ()) -> li
     ]
 
 
-def folder_name(config: Config, sweep: list[Point]) -> str:
+def settings_digest(config: Config, sweep: list[Point]) -> str:
     """The same for a longer run, or one with other intervals, so that it finds its beginning."""
     # Without defaults, a setting that a later release adds does not rename old runs.
     chosen = config.flat(exclude_defaults=True)
     fixed = {key: chosen[key] for key in chosen.keys() - FREE_KEYS - {"total_steps"}}
-    digest = hashlib.sha256(json.dumps([fixed, sweep], sort_keys=True).encode()).hexdigest()
-    return re.sub(r"[^\w.]+", "-", f"{config._source}-{config.env.id}-{digest[:8]}").lower()
+    return hashlib.sha256(json.dumps([fixed, sweep], sort_keys=True).encode()).hexdigest()[:8]
+
+
+def folder_name(config: Config, sweep: list[Point]) -> str:
+    name = f"{config._source}-{config.env.id}-{settings_digest(config, sweep)}"
+    return re.sub(r"[^\w.]+", "-", name).lower()
 
 
 def check_sweepable(config: Config, key: str) -> None:

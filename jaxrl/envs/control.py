@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
+from pydantic import model_validator
 
 from jaxrl.envs.bridge import bridge
 from jaxrl.envs.classic import GAMES
@@ -24,6 +25,12 @@ class TwinSettings(PoolSettings):
     """Of a task that is also written in JAX."""
 
     backend: Literal["envpool", "jax"] = "envpool"
+
+    @model_validator(mode="after")
+    def _threads_are_used(self) -> "TwinSettings":
+        if self.backend == "jax" and self.threads:
+            raise ValueError("env.threads does nothing with env.backend = jax")
+        return self
 
 
 def decode(

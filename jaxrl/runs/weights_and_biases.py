@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from jaxrl.config.changes import folder_name
+from jaxrl.config.changes import settings_digest
 from jaxrl.errors import InputError
 from jaxrl.runs.folder import RunFolder
 from jaxrl.settings import Config
@@ -27,7 +27,7 @@ def mirrored(folder: RunFolder, config: Config) -> Iterator[Mirror | None]:
         return
     import wandb
 
-    origin = folder.record().starts[0].model_dump_json() + folder_name(config, [])
+    origin = folder.record().starts[0].model_dump_json() + settings_digest(config, [])
     try:
         run = wandb.init(
             project=config.wandb_project,
