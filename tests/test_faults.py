@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import shutil
 from unittest import mock
@@ -129,3 +130,21 @@ def test_other_settings_are_refused_by_name(changes, finished_run):
         assert status == 2
         assert all(change.partition("=")[0] in err for change in changes.split())
     assert contents(finished_run) == before
+
+
+@pytest.mark.parametrize("value", [jnp.inf, jnp.nan, 3e38])
+def test_one_weight_that_is_not_finite_is_noticed_and_a_large_one_is_not(value, tmp_path):
+    def agent(config, env):
+        def update(state, rollout, key, step):
+            return state.at[5:7].set(value), {}
+
+        def act(policy, memory, *_):
+            return jnp.zeros(env.num_envs, int), memory, ()
+
+        return jaxrl.Agent(
+            lambda key: jnp.ones(1000), lambda state: 2 * state, lambda n: (), act, update
+        )
+
+    refused = pytest.raises(RunError, match="a weight is not finite")
+    with contextlib.nullcontext() if jnp.isfinite(value) else refused:
+        assert jaxrl.run(small_config(), out=tmp_path, agent=agent)["status"] == "finished"

@@ -173,7 +173,8 @@ def _finite(state: TrainState, metrics: Metrics) -> Tree:
         if jnp.shape(value):
             raise InputError(f"the agent's metric {name!r} should be a scalar")
     losses = [value for name, value in metrics.items() if "loss" in name]
+    # Zero times anything but a finite number is NaN, and XLA sums eight times as fast as it ands.
     return {
-        name: jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)], bool).all()
+        name: jnp.isfinite(sum(jnp.sum(0 * x) for x in jax.tree.leaves(tree)))
         for name, tree in {"a loss": losses, "a weight": state.params}.items()
     }
