@@ -23,6 +23,9 @@ def measure(size: int, folder: Path, leg: int) -> None:
     settings = {
         "agent.buffer_size": size,
         "agent.learning_starts": size,
+        # As many gradient steps as the preset takes, in fewer calls, which fill twice as fast.
+        "agent.rollout_length": 8,
+        "agent.gradient_steps": 8,
         "total_steps": size + leg * LEARNING_STEPS,
         "log_every": LOG_EVERY,
         "checkpoint_every": 2 * size,

@@ -7,12 +7,15 @@ takes a third of the time of a short update, such as DQN's.
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 KEPT_BYTES = 64 * 2**20  # The size of a thread's heap.
+USUAL_BYTES = 128 * 2**10
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(limit: int = KEPT_BYTES) -> None:
     """Holds for the whole process, and so gives way to a user who has tuned malloc."""
     tuned = any(
         name.startswith(("MALLOC_MMAP", "MALLOC_TRIM", "MALLOC_TOP")) for name in os.environ
@@ -21,5 +24,15 @@ def keep_freed_memory() -> None:
         return
     mallopt = ctypes.CDLL(None).mallopt
     if mallopt(M_MMAP_THRESHOLD, KEPT_BYTES):  # Before 2.35, glibc refuses so much.
-        mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
-        mallopt(M_TOP_PAD, KEPT_BYTES)
+        for option in (M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_TOP_PAD):
+            mallopt(option, limit)
+
+
+@contextmanager
+def keeping_nothing() -> Iterator[None]:
+    """For Orbax, whose many threads would each keep a full heap."""
+    keep_freed_memory(USUAL_BYTES)
+    try:
+        yield
+    finally:
+        keep_freed_memory()

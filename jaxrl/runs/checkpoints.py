@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.errors import InputError, RunError
+from jaxrl.runs.allocator import keeping_nothing
 from jaxrl.runs.arrays import Arrays, Items
 from jaxrl.runs.files import PARTIAL, sync, write_json
 from jaxrl.runs.slices import Slices
@@ -88,6 +89,7 @@ class Checkpoints:
         own = rf"\d+|\d+(\.old|\.replay)?{PARTIAL}|\d+\.unused-\w+|\.lock"
         return sorted(e.name for e in self.path.glob("*") if not re.fullmatch(own, e.name))
 
+    @keeping_nothing()
     def save(self, checkpoint: Checkpoint, score: float | None = None) -> None:
         """Returns once the checkpoint is whole and on the disk. Only then is it named."""
         draft = self.path / f"{checkpoint.step}{PARTIAL}"

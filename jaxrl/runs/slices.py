@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrl.replay.buffer import Rows
+from jaxrl.runs.allocator import keeping_nothing
 from jaxrl.runs.arrays import Arrays, check_fit, named_leaves, to_arrays
 from jaxrl.types import Progress, Tree
 
@@ -55,6 +56,7 @@ def _paste(whole: jax.Array, part: jax.Array, corner: tuple[int, ...]) -> jax.Ar
     return lax.dynamic_update_slice(whole, part, corner)
 
 
+@keeping_nothing()
 def join(
     tree: Tree, like: Tree, axes: tuple[int, ...], groups: Sequence[Slices], progress: Progress
 ) -> Tree:
