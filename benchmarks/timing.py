@@ -74,12 +74,14 @@ def _command_line(config: Any, case: Case) -> Figures:
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stderr(io.StringIO()),
         mock.patch.object(Lanes, "compile", compile_and_clock),
-        mock.patch.object(Emulators, "step", clocked("emulation", Emulators.step)),
+        mock.patch.object(Emulators, "send", clocked("send", Emulators.send)),
+        mock.patch.object(Emulators, "receive", clocked("receive", Emulators.receive)),
     ):
         jaxrl.run(config, out=folder)
         first, *_, last = rows(Path(folder, "metrics.csv"))
     seconds = float(last["seconds"]) - float(first["seconds"])
-    emulation = sum(spent["emulation"][-case.timed * config.agent.rollout_length :])
+    calls = case.timed * config.agent.rollout_length
+    emulation = sum(spent["send"][-calls:] + spent["receive"][-calls:])
     play, learning = (sum(spent[name][-case.timed :]) for name in ("play", "learning"))
     return {
         "seconds": seconds,

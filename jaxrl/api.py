@@ -50,6 +50,7 @@ def run(
     seeds: Iterable[int] | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
+    devices: int | None = None,
     env: Factory | None = None,
     agent: Factory | None = None,
     network: Factory | None = None,
@@ -58,7 +59,7 @@ def run(
     config = with_factories(config, env=env, agent=agent, network=network)
     if seeds is not None:
         config = override(config, {"seeds": seeds})
-    [folder] = launch.start(config, out, sweep=[])
+    [folder] = launch.start(config, out, [], devices)
     return folder.summary()
 
 

@@ -2,7 +2,9 @@
 
 import importlib
 import json
+import os
 import sys
+import traceback
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +19,7 @@ from jaxrl.config.checking import read_count
 from jaxrl.config.files import describe, presets
 from jaxrl.errors import InputError, RunError
 from jaxrl.reports import write_report
-from jaxrl.runs import launch, screens
+from jaxrl.runs import hosts, launch, screens
 from jaxrl.runs.assess import assess
 from jaxrl.runs.compile_cache import keep_compiled_programs
 from jaxrl.runs.display import say
@@ -65,6 +67,11 @@ Plugins = Annotated[
 Seeds = Annotated[str | None, Option(metavar="LIST", help="Training seeds, such as 0,1,2 or 0-9.")]
 Which = Annotated[str, Option(metavar="latest|best|STEP", help="The checkpoint to play.")]
 Greedy = Annotated[bool, Option("--greedy", help="Always take the likeliest action.")]
+Devices = Annotated[int | None, Option(metavar="N", help="Spread seeds, then shards, over N.")]
+Coordinator = Annotated[str | None, Option(metavar="HOST:PORT", help="Where process 0 listens.")]
+Processes = Annotated[int | None, Option(min=1, metavar="N", help="How many share this run.")]
+ProcessId = Annotated[int | None, Option(metavar="I", help="Which this one is, from 0.")]
+Slurm = Annotated[bool, Option("--slurm", help="Take those three from srun's variables.")]
 
 
 def _pairs(words: list[str] | None) -> dict[str, str]:
@@ -108,19 +115,36 @@ def train(
         list[str] | None, Option(metavar="KEY=A,B", help="Train each value of a float at once.")
     ] = None,
     plugin: Plugins = None,
+    devices: Devices = None,
+    coordinator: Coordinator = None,
+    num_processes: Processes = None,
+    process_id: ProcessId = None,
+    slurm: Slurm = False,
 ) -> None:
     """Train an agent, or go on with the run that this same command began."""
     config = load_config(source, _pairs(overrides) | ({} if seeds is None else {"seeds": seeds}))
     axes = {key: values.split(",") for key, values in _pairs(sweep).items()}
     if len(axes) < len(sweep or []):
         raise InputError("--sweep names a key twice; give all its values at once, as in KEY=A,B")
-    _summarize(launch.start(config, out, sweep_points(config, axes)))
+    points = sweep_points(config, axes)
+    hosts.connect(coordinator, num_processes, process_id, slurm)
+    _summarize(launch.start(config, out, points, devices))
 
 
 @app.command()
-def resume(folder: Folder, overrides: Overrides = None, plugin: Plugins = None) -> None:
+def resume(
+    folder: Folder,
+    overrides: Overrides = None,
+    plugin: Plugins = None,
+    devices: Devices = None,
+    coordinator: Coordinator = None,
+    num_processes: Processes = None,
+    process_id: ProcessId = None,
+    slurm: Slurm = False,
+) -> None:
     """Go on with a run or a sweep exactly where it stopped."""
-    _summarize(launch.resume(folder, _pairs(overrides)))
+    hosts.connect(coordinator, num_processes, process_id, slurm)
+    _summarize(launch.resume(folder, _pairs(overrides), devices))
 
 
 @app.command("eval")
@@ -192,4 +216,16 @@ def main() -> None:
         app(prog_name="jaxrl")
     except (InputError, RunError) as error:
         say(f"error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail(2 if isinstance(error, InputError) else 1)
+    except Exception:
+        if not hosts.connected():
+            raise
+        traceback.print_exc()
+        _fail(1)
+
+
+def _fail(status: int) -> None:
+    if hosts.connected():  # At exit JAX would wait for the other processes, which wait for this.
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

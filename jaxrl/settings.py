@@ -15,6 +15,7 @@ from pydantic import (
     Field,
     PrivateAttr,
     SerializeAsAny,
+    model_validator,
 )
 
 MAX_SEEDS = 100_000
@@ -137,6 +138,9 @@ class Config(Settings):
     total_steps: Count = 1_000_000
     target_return: Annotated[Real | None, OR_NONE] = None
     deterministic: bool = True
+    shards: Size = 1
+    half_batches: bool = False
+    lag: Annotated[Integer, Field(ge=0, le=1)] = 0
     log_every: Count = 10_000
     eval_every: Annotated[Integer, Field(ge=0)] = 0
     eval_episodes: Size = 10
@@ -152,6 +156,20 @@ class Config(Settings):
     _factories: dict[str, Callable[..., Any]] = PrivateAttr(default_factory=dict)
     # The preset or file that this was read from, which names the default folder.
     _source: str = PrivateAttr(default="run")
+
+    @model_validator(mode="after")
+    def _environments_divide(self) -> "Config":
+        if self.env.num_envs % self.env_parts:
+            halves = " x 2 for half_batches" * self.half_batches
+            raise ValueError(
+                f"env.num_envs = {self.env.num_envs} should be a multiple of {self.env_parts} "
+                f"(shards = {self.shards}{halves})"
+            )
+        return self
+
+    @property
+    def env_parts(self) -> int:
+        return self.shards * (2 if self.half_batches else 1)
 
     @property
     def steps_per_update(self) -> int:

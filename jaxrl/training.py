@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrl import across, rollouts
 from jaxrl.agents import build_agent
-from jaxrl.envs import build_env
-from jaxrl.episodes import Episodes, keep_score, new_tally
+from jaxrl.envs import build_env, halves
+from jaxrl.episodes import Episodes, new_tally
 from jaxrl.settings import Config
-from jaxrl.types import Explore, Key, Metrics, Rollout, TrainState, Tree
+from jaxrl.types import Explore, Key, Metrics, Position, Rollout, TrainState, Tree
 
 # Each use of randomness has a stream of its own, so none can use up another's numbers.
 AGENT, ENV, ACTING, LEARNING, EVALUATION = range(5)
@@ -24,12 +25,19 @@ def stream(key_data: jax.Array, purpose: int, index: jax.Array | int = 0) -> Key
 
 
 class Loop:
-    """A config's environment and agent, and the steps that train one seed of it."""
+    """A config's environment and agent, and the steps that train one seed of it.
+
+    `env` is one shard of the environments. Only `play` touches the host; `teach` never does.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.env = build_env(config)
-        self.agent = build_agent(config, self.env)
+        self._part = whole = build_env(config)
+        if config.env_parts > 1:
+            count = config.env.num_envs // config.env_parts
+            self._part = build_env(config.replace({"env.num_envs": count}))
+        self.env = halves.pair(self._part) if config.half_batches else self._part
+        self.agent = build_agent(config, whole)
 
     def steps_after(self, updates: jax.Array) -> jax.Array:
         """Exact as long as it fits in 32 bits, and a float for a run that goes further."""
@@ -37,70 +45,79 @@ class Loop:
         return updates.astype(jnp.int32 if fits else jnp.float32) * self.config.steps_per_update
 
     def init(self, key: Key) -> TrainState:
-        return self.start(key)._replace(agent=self.init_agent(key))
+        agent, (position, waiting) = self.init_agent(key), self.start(key)
+        updates = jnp.zeros((), jnp.int32)
+        step = self.steps_after(updates)
+        return TrainState(agent, *position, jax.random.key_data(key), updates, step, waiting)
 
     def init_agent(self, key: Key) -> Tree:
         return _from_key(lambda key_data: self.agent.init(stream(key_data, AGENT)), key)
 
-    def start(self, key: Key) -> TrainState:
-        """`init`, but for the agent."""
-        return _from_key(self._start, key)
+    def start(self, key: Key) -> tuple[Position, Rollout | None]:
+        """The first position and, with a lag, room for the rollout that waits."""
 
-    def _start(self, key_data: jax.Array) -> TrainState:
-        env_state, timestep = self.env.reset(stream(key_data, ENV))
-        updates = jnp.zeros((), jnp.int32)
-        return TrainState(
-            agent=None,
-            env=env_state,
-            timestep=timestep,
-            memory=self.agent.init_memory(self.env.num_envs),
-            tally=new_tally(self.env.num_envs),
-            key=key_data,
-            updates=updates,
-            step=self.steps_after(updates),
+        def reset(key_data: jax.Array, shard: jax.Array | int) -> Position:
+            env, timestep = self.env.reset(stream(key_data, ENV, shard))
+            count = self.env.num_envs
+            return Position(env, timestep, self.agent.init_memory(count), new_tally(count))
+
+        def first_rollout() -> Rollout:
+            policy = self.agent.policy(self.init_agent(key))
+            return self.play(position, policy, jax.random.key_data(key), jnp.int32(0))[1]
+
+        position = _from_key(lambda key_data: self._each_shard(partial(reset, key_data)), key)
+        waiting = jax.eval_shape(first_rollout) if self.config.lag else None
+        return position, jax.tree.map(jnp.zeros_like, waiting)
+
+    def _each_shard(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        """Maps `function(shard, *arguments)` over the shards on this device."""
+        if self.config.shards == 1:
+            return function(0, *arguments)
+        return jax.vmap(function)(across.own_part(jnp.arange(self.config.shards)), *arguments)
+
+    def play(
+        self, position: Position, policy: Tree, key_data: jax.Array, updates: jax.Array
+    ) -> tuple[Position, Rollout, Episodes]:
+        """One rollout of each shard."""
+        config = self.config
+        play = rollouts.play_in_turns if config.half_batches else rollouts.play
+
+        def act(memory: Tree, timestep: Tree, key: Key, step: jax.Array) -> Tree:
+            return self.agent.act(policy, memory, timestep, key, step, Explore.TRAINING)
+
+        def play_shard(shard: jax.Array | int, position: Position) -> rollouts.Played:
+            key = stream(key_data, ACTING, updates)
+            key = jax.random.fold_in(key, shard) if config.shards > 1 else key
+            steps = jnp.arange(config.agent.rollout_length) * config.env.num_envs
+            return play(act, self._part.step, position, key, self.steps_after(updates) + steps)
+
+        position, played = _compiled_alone(partial(self._each_shard, play_shard), position)
+        return position, *played
+
+    def teach(
+        self, agent_state: Tree, rollout: Rollout, key_data: jax.Array, updates: jax.Array
+    ) -> tuple[Tree, Metrics]:
+        """Learns from the rollout of `lag` updates ago, if there was one."""
+        if self.config.shards > 1:
+            shards = across.joined(rollout)
+            memory = jax.tree.map(partial(merge_shards, axis=0), shards.memory)
+            rollout = Rollout(*jax.tree.map(merge_shards, shards[:-1]), memory)  # type: ignore[call-arg]
+        index = updates - self.config.lag
+        wanted = index >= 0 if self.config.lag else True
+        key, step = stream(key_data, LEARNING, index), self.steps_after(index)
+        return _compiled_alone(
+            lambda state: self.agent.update(state, rollout, key, step), agent_state, wanted
         )
 
     def collect(self, state: TrainState) -> tuple[TrainState, Rollout, Episodes]:
-        """Plays one rollout. This is the only half that touches the host."""
-        played, rollout, episodes = self.play(
-            state._replace(agent=None), self.agent.policy(state.agent)
-        )
-        return played._replace(agent=state.agent), rollout, episodes
-
-    def play(self, state: TrainState, policy: Tree) -> tuple[TrainState, Rollout, Episodes]:
-        """`collect`, for a state without its agent."""
-        state, (rollout, episodes) = _compiled_alone(partial(self._play, policy), state)
-        return state, rollout, episodes
-
-    def _play(self, policy: Tree, state: TrainState) -> tuple[TrainState, tuple[Rollout, Episodes]]:
-        length = self.config.agent.rollout_length
-
-        def play(carry: Tree, row: tuple[Key, jax.Array]) -> tuple[Tree, Tree]:
-            env_state, timestep, memory, tally = carry
-            action, memory, extras = self.agent.act(
-                policy, memory, timestep, *row, Explore.TRAINING
-            )
-            env_state, timestep = self.env.step(env_state, action)
-            tally, episodes = keep_score(tally, timestep)
-            return (env_state, timestep, memory, tally), (timestep, action, extras, episodes)
-
-        keys = jax.random.split(stream(state.key, ACTING, state.updates), length)
-        steps = state.step + jnp.arange(length) * self.env.num_envs
-        start = (state.env, state.timestep, state.memory, state.tally)
-        end, (timesteps, actions, extras, episodes) = lax.scan(play, start, (keys, steps))
-        timesteps = jax.tree.map(
-            lambda first, rest: jnp.concatenate([first[None], rest]), state.timestep, timesteps
-        )
-        rollout = Rollout(timesteps, actions, extras, state.memory)
-        state = state._replace(env=end[0], timestep=end[1], memory=end[2], tally=end[3])
-        return state, (rollout, episodes)
+        policy = self.agent.policy(state.agent)
+        position, rollout, episodes = self.play(state.position, policy, state.key, state.updates)
+        return state._replace(**position._asdict()), rollout, episodes
 
     def learn(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, Metrics]:
-        key = stream(state.key, LEARNING, state.updates)
-        agent_state, metrics = _compiled_alone(
-            lambda agent_state: self.agent.update(agent_state, rollout, key, state.step),
-            state.agent,
-        )
+        if state.waiting:
+            rollout, state = state.waiting, state._replace(waiting=rollout)
+        agent_state, metrics = self.teach(state.agent, rollout, state.key, state.updates)
         updates = state.updates + 1
         state = state._replace(agent=agent_state, updates=updates, step=self.steps_after(updates))
         return state, metrics
@@ -121,6 +138,12 @@ class Loop:
         return state._replace(env=self.env.close(state.env)), metrics
 
 
+def merge_shards(x: Tree, axis: int = 1, first: int = 0) -> Tree:
+    """Joins the shards, which are axis `first`, along a shard's own axis of environments."""
+    x = x.swapaxes(first, first + axis)
+    return x.reshape(*x.shape[: first + axis], -1, *x.shape[first + axis + 2 :])
+
+
 def spread_key(key: Key, overrides: Mapping[str, Any]) -> Key:
     """The same key, but mapped wherever an override is, so that each gets its own emulators."""
     key_data = jax.random.key_data(key)
@@ -129,15 +152,17 @@ def spread_key(key: Key, overrides: Mapping[str, Any]) -> Key:
     return jax.random.wrap_key_data(key_data)
 
 
-def _compiled_alone(body: Callable[[Tree], tuple[Tree, Tree]], carry: Tree) -> tuple[Tree, Tree]:
-    """`body(carry)`, rounded the same way whatever code surrounds it.
+def _compiled_alone(
+    body: Callable[[Tree], tuple[Tree, Tree]], carry: Tree, wanted: jax.Array | bool = True
+) -> tuple[Tree, Tree]:
+    """`body(carry)`, rounded the same way whatever code surrounds it; unwanted, it gives zeros.
 
     XLA fuses arithmetic with its neighbours, on a CPU even across an optimization_barrier, and
     fusing changes rounding. It does not fuse into a loop whose length it cannot see.
     """
     traced_once = jax.jit(body, inline=True)
     blank = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(carry)[1])
-    one = lax.optimization_barrier(jnp.int32(1))
+    one = lax.optimization_barrier(jnp.int32(wanted))
     return lax.fori_loop(0, one, lambda _, pair: traced_once(pair[0]), (carry, blank))
 
 

@@ -142,8 +142,20 @@ class Tally(NamedTuple):
     length: jax.Array
 
 
+class Position(NamedTuple):
+    """Where the environments, and the agent's play in them, have got to."""
+
+    env: Tree
+    timestep: TimeStep
+    memory: Tree
+    tally: Tally
+
+
 class TrainState(NamedTuple):
-    """Everything that one seed's run carries from an update to the next."""
+    """Everything that one seed's run carries from an update to the next.
+
+    With several `shards`, the fields of its position and `waiting` lead with the shard.
+    """
 
     agent: Tree
     env: Tree
@@ -153,7 +165,12 @@ class TrainState(NamedTuple):
     key: jax.Array  # The seed's key data. It never advances: each update folds in its index.
     updates: jax.Array
     step: jax.Array
+    waiting: Rollout | None = None  # With a `lag`, the rollout that the next update learns from.
 
     @property
     def params(self) -> Tree:
         return weights(self.agent)
+
+    @property
+    def position(self) -> Position:
+        return Position(self.env, self.timestep, self.memory, self.tally)

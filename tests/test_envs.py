@@ -8,7 +8,7 @@ import pytest
 from helpers import identical, keys, play, random_actions
 
 import jaxrl
-from jaxrl.envs import bridge, emulators
+from jaxrl.envs import emulators, handles
 
 KEY = jax.random.key(0)
 KINDS = {
@@ -98,7 +98,7 @@ def test_a_replay_is_bounded_and_cuts_no_episode_short(short_generations):
     assert np.flatnonzero(steps.last[:, 0]).tolist() == list(range(199, 2000, 201))
     assert len(np.unique(steps.obs[steps.first], axis=0)) == steps.first.sum()
     assert env.snapshot(state)["actions"].shape[1] <= 40 + 201
-    assert len(bridge._open[int(state[0])].pools) == 1
+    assert len(handles.look_up(np.asarray(state.handle)).pools) == 1
     env.close(state)
 
 
@@ -118,7 +118,7 @@ def test_an_old_or_closed_state_is_an_error():
     with pytest.raises(ValueError, match="state is old"):
         env.step(old, jnp.array([0, 1]))
     with pytest.raises(ValueError, match="reset with 1 keys"):
-        env.step(jnp.stack([state, state]), jnp.zeros((2, 2), int))
+        env.step(jax.tree.map(lambda x: jnp.stack([x, x]), state), jnp.zeros((2, 2), int))
     env.close(state)
     with pytest.raises(ValueError, match="state is closed"):
         env.step(state, jnp.array([0, 1]))

@@ -9,7 +9,7 @@ import pytest
 from helpers import fingerprints, identical, keys, small_config
 
 import jaxrl
-from jaxrl.envs import bridge
+from jaxrl.envs import handles
 from jaxrl.runs.arrays import fingerprint
 
 TINY_PONG = {"total_steps": 96, "env.num_envs": 2, "agent.rollout_length": 16, "agent.epochs": 1}
@@ -60,7 +60,7 @@ def test_fifty_runs_leak_no_threads_or_memory():
         for seed in range(calls):
             jax.block_until_ready(train(jax.random.key(seed)))
         gc.collect()
-        return len(bridge._open), process.num_threads(), process.memory_info().rss
+        return len(handles._open), process.num_threads(), process.memory_info().rss
 
     (pools, threads, memory), after = usage_after(10), usage_after(50)
     assert after[0] == pools

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxrl import across
 from jaxrl.errors import InputError
 from jaxrl.settings import Config
 from jaxrl.types import Key, Metrics, Tree
@@ -42,6 +43,7 @@ class Batch(NamedTuple):
     target: jax.Array
     valid: jax.Array
     memory: Tree
+    records: Tree = None  # Of the layers' outputs in acting, while the weights are still the same.
 
 
 def as_columns(batch: R) -> R:
@@ -74,8 +76,12 @@ def shuffled_columns(batch: Rows, key: Key, epochs: int, minibatches: int) -> ja
 def mean_gradient(
     row_terms: Callable[[Tree, R], Metrics], params: Tree, batch: R
 ) -> tuple[Tree, Metrics]:
-    """The mean of each [T, B] term over the valid rows, and the gradient of the mean "loss"."""
-    count = jnp.maximum(batch.valid.sum(), 1)
+    """The mean of each [T, B] term over the valid rows, and the gradient of the mean "loss".
+
+    On several devices, the gradient is of this one's columns, for `Descent.apply` to average.
+    """
+    count = jnp.maximum(batch.valid.sum(), 1) / across.devices()
+    batch = across.own_part(batch, axis=1)
 
     def share(params: Tree, part: R) -> tuple[jax.Array, Metrics]:
         terms = row_terms(params, part)
@@ -85,7 +91,8 @@ def mean_gradient(
     gradient = jax.grad(share, has_aux=True)
     parts = _count_micro_batches(batch)
     if parts == 1:
-        return gradient(params, batch)
+        grads, means = gradient(params, batch)
+        return grads, across.mean(means)
 
     def accumulate(total: Tree, part: R) -> tuple[Tree, Metrics]:
         grads, means = gradient(params, part)
@@ -93,7 +100,7 @@ def mean_gradient(
 
     split = jax.tree.map(lambda x: x.reshape(len(x), parts, -1, *x.shape[2:]).swapaxes(0, 1), batch)
     grads, means = jax.lax.scan(accumulate, jax.tree.map(jnp.zeros_like, params), split)
-    return grads, jax.tree.map(jnp.sum, means)
+    return grads, across.mean(jax.tree.map(jnp.sum, means))
 
 
 def _count_micro_batches(batch: Rows) -> int:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxrl import across
 from jaxrl.settings import Config
 from jaxrl.types import Scalar, Tree
 
@@ -31,7 +32,8 @@ class Descent(NamedTuple):
     def apply(
         self, params: Tree, optimizer: optax.OptState, grads: Tree, step: jax.Array
     ) -> tuple[Tree, optax.OptState]:
-        direction, optimizer = self.direction.update(grads, optimizer, params)
+        """Takes this device's gradient, and steps along the mean of all the agent's devices'."""
+        direction, optimizer = self.direction.update(across.mean(grads), optimizer, params)
         rate = self.rate_at(step)
         return jax.tree.map(lambda p, d: p - rate * d, params, direction), optimizer
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrl import across
 from jaxrl.agents.descent import progress
 from jaxrl.errors import InputError
 from jaxrl.networks.distributions import to_action, uniform_sample
@@ -122,11 +123,12 @@ def with_replay(config: Config, env: Env, algorithm: Algorithm) -> Agent:
             whole = state.replay._replace(rows=replay.rows)
             batch = buffer.sample(whole, draw_key, settings.batch_size, settings.gamma)
             weight = importance_weights(batch.priority, beta if settings.prioritized else 0)
-            lesson = Lesson(batch, weight, learn_key, step, done + index)
+            own_key = across.own_key(learn_key)
+            lesson = Lesson(*across.own_part((batch, weight)), own_key, step, done + index)  # type: ignore[call-arg]
             learner, metrics, error = algorithm.learn(state.learner, lesson)
             if not settings.prioritized:
                 return State(learner, state.replay), metrics
-            priority = (jnp.abs(error) + LEAST_ERROR) ** settings.priority_exponent
+            priority = (jnp.abs(across.joined(error)) + LEAST_ERROR) ** settings.priority_exponent
             return State(learner, reprioritize(state.replay, batch, priority)), metrics
 
         def accumulate(index: jax.Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
@@ -138,7 +140,7 @@ def with_replay(config: Config, env: Env, algorithm: Algorithm) -> Agent:
         ready = step >= starts - config.steps_per_update
         count = jnp.uint32(ready) * settings.gradient_steps
         state, metrics = lax.fori_loop(jnp.uint32(0), count, accumulate, (state, zeros))
-        return State(state.learner, state.replay._replace(rows=replay.rows)), metrics
+        return State(state.learner, state.replay._replace(rows=replay.rows)), across.mean(metrics)
 
     return Agent(
         lambda key: State(algorithm.init(key), buffer.init()),

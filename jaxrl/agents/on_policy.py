@@ -8,12 +8,15 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
+from jax import lax
 
 from jaxrl.agents.batch import Batch, mean_gradient
 from jaxrl.agents.descent import make_descent
 from jaxrl.moments import explained_variance
-from jaxrl.networks import Network, Outputs, look, make_network
+from jaxrl.networks import Network, Outputs, look
+from jaxrl.networks.actor_critic import make_actor_critic
 from jaxrl.networks.distributions import to_action
+from jaxrl.networks.records import RECORDS
 from jaxrl.returns import gae
 from jaxrl.settings import AgentSettings, Config, NonNegative, Positive
 from jaxrl.types import Agent, Env, Explore, Key, Metrics, Rollout, Scalar, TimeStep, Tree
@@ -40,6 +43,7 @@ class Extras(NamedTuple):
     log_prob: jax.Array
     value: jax.Array
     memory: Tree  # After the step: the last one values the rollout's final observation.
+    records: Tree
 
 
 def policy_gradient_loss(outputs: Outputs, batch: Batch) -> Metrics:
@@ -59,11 +63,15 @@ class Learner:
     loss: Loss
     custom_network: Network | None = None
     extra_loss: ExtraLoss | None = None
+    reuse_acting: bool = False  # Only right if a gradient is taken at the weights that acted.
 
     def __post_init__(self) -> None:
         assert isinstance(self.config.agent, OnPolicySettings)
         self.settings = self.config.agent
-        self.network = self.custom_network or make_network(self.config, self.env)
+        self.network = self.custom_network or make_actor_critic(self.config, self.env)
+        self._acting = self.network
+        if self.reuse_acting:
+            self._acting = make_actor_critic(self.config, self.env, record=True)
         self.descent = make_descent(self.config, self.preconditioner)
 
     def agent(self, update: Callable[..., tuple[State, Metrics]]) -> Agent:
@@ -77,10 +85,12 @@ class Learner:
     def act(
         self, params: Tree, memory: Tree, timestep: TimeStep, key: Key, step: Any, explore: Explore
     ) -> tuple[jax.Array, Tree, Extras]:
-        outputs, memory = look(self.network, params, memory, timestep)
+        outputs, memory = look(self._acting, params, memory, timestep)
         policy = outputs["policy"]
         sample = policy.sample(key) if explore else policy.mode()
-        extras = Extras(sample, policy.log_prob(sample), outputs["value"], memory)
+        extras = Extras(
+            sample, policy.log_prob(sample), outputs["value"], memory, outputs.get(RECORDS)
+        )
         return to_action(sample, self.env.action_spec), memory, extras
 
     def prepare(self, state: State, rollout: Rollout, gae_lambda: Scalar) -> tuple[State, Batch]:
@@ -101,6 +111,7 @@ class Learner:
             target=advantage + extras.value,
             valid=rollout.valid,
             memory=jax.tree.map(lambda x: x[None], rollout.memory),
+            records=extras.records,
         )
         params = self.network.observe(state.params, batch.obs, batch.valid)
         return state._replace(params=params), batch
@@ -114,6 +125,10 @@ class Learner:
 
     def _row_terms(self, params: Tree, batch: Batch) -> Metrics:
         memory = jax.tree.map(lambda x: x[0], batch.memory)
+        if batch.records:
+            params = params | {
+                RECORDS: jax.tree.map(lambda x: lax.collapse(x, 0, 2), batch.records)
+            }
         outputs, _ = self.network.apply(params, memory, batch.obs, batch.first)
         terms = self.loss(outputs, batch) | {"entropy": outputs["policy"].entropy()}
         loss = (

@@ -55,7 +55,7 @@ def decode(
     # its last allowed step as cut short.
     lost = info["terminated"].astype(bool)
     return {
-        "obs": np.stack(np.unstack(stack, axis=1), axis=-1),
+        "obs": np.moveaxis(stack, 1, -1),
         "reward": np.sign(reward),
         "discount": (~(ended | lost)).astype(np.float32),
         "last": ended | cut,

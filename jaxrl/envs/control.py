@@ -5,7 +5,6 @@ import subprocess
 import sys
 from typing import Any, Literal
 
-import jax
 import numpy as np
 from pydantic import model_validator
 
@@ -15,7 +14,7 @@ from jaxrl.envs.emulators import Fields, Simulator
 from jaxrl.envs.games import batch_of
 from jaxrl.envs.pools import PoolSettings, build_pool, task_spec
 from jaxrl.errors import InputError
-from jaxrl.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env
+from jaxrl.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env, Tree
 
 # Only the time limit ends these.
 FIXED_LENGTH = ("Pendulum", "HalfCheetah", "HumanoidStandup", "Pusher", "Reacher", "Swimmer")
@@ -74,7 +73,7 @@ def make_twin(settings: TwinSettings) -> Env:
 def make_mujoco(settings: PoolSettings) -> Env:
     env = make(settings)
 
-    def render(state: jax.Array) -> np.ndarray:
+    def render(state: Tree) -> np.ndarray:
         if not _mujoco_renders():
             raise InputError(
                 "MuJoCo cannot render here: it needs Mesa's EGL (on Debian, the packages libegl1 "

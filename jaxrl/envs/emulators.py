@@ -46,25 +46,31 @@ class Emulators:
         self.log: deque[np.ndarray] = deque()  # Every action since the earliest of `joined`.
         self.latest: Fields = {"last": np.ones(self.size, bool)}
 
-    def step(self, actions: np.ndarray) -> Fields:
+    def send(self, actions: np.ndarray) -> None:
+        """Begins a step, which goes on in envpool's threads until `receive`."""
         outdated = self.joined // GENERATION_STEPS < self.steps // GENERATION_STEPS
+        self.joined[outdated & self.latest.get("game_over", self.latest["last"])] = self.steps
+        self._begin(actions)
+
+    def receive(self) -> Fields:
         first = self.latest["last"]
-        self.joined[outdated & self.latest.get("game_over", first)] = self.steps
-        self._play(actions)
+        self._end()
         while len(self.log) > self.steps - self.joined.min():
             self.log.popleft()
         return self.latest | {"first": first, "reward": np.where(first, 0, self.latest["reward"])}
 
-    def _play(self, actions: np.ndarray) -> None:
+    def _begin(self, actions: np.ndarray) -> None:
         """Steps the slots that have joined. An emulator's own first step is its reset."""
-        groups = self._groups()
+        self._busy = groups = self._groups()
         self.pools = {g: self.pools[g] if g in self.pools else self._build(g) for g in groups}
         for generation, slots in groups.items():
             self.pools[generation].send(self.simulator.encode(actions[slots]), slots)
-        parts = [self.simulator.decode(*self.pools[generation].recv()) for generation in groups]
-        self.latest = _in_slot_order(parts, groups)
-        self.steps += 1
         self.log.append(actions)
+
+    def _end(self) -> None:
+        parts = [self.simulator.decode(*self.pools[generation].recv()) for generation in self._busy]
+        self.latest = _in_slot_order(parts, self._busy)
+        self.steps += 1
 
     def _groups(self) -> dict[int, np.ndarray]:
         """The slots of each generation in use."""
@@ -103,7 +109,8 @@ class Emulators:
         count = int(snapshot["steps"][0]) - emulators.steps
         log = snapshot["actions"].reshape(emulators.size, *snapshot["actions"].shape[2:])
         for done, actions in enumerate(log.swapaxes(0, 1)[-count:], start=1):
-            emulators._play(actions)
+            emulators._begin(actions)
+            emulators._end()
             progress(done, count)
         if not np.array_equal(emulators._checksums(), snapshot["checksums"].ravel()):
             warnings.warn(

@@ -42,6 +42,12 @@ class ActorCritic(nn.Module):
 
 def make_network(config: Config, env: Env, heads: Mapping[str, int] | None = None) -> Network:
     """The config's actor-critic for this environment. `heads` adds linear outputs, by size."""
+    return make_actor_critic(config, env, heads)
+
+
+def make_actor_critic(
+    config: Config, env: Env, heads: Mapping[str, int] | None = None, record: bool = False
+) -> Network:
     check_actions(config, env)
     settings = config.network
 
@@ -50,4 +56,4 @@ def make_network(config: Config, env: Env, heads: Mapping[str, int] | None = Non
         more = tuple((heads or {}).items())
         return ActorCritic(torso(), critic_torso, settings.memory, env.action_spec, more)
 
-    return sequence_network(config, env, build)
+    return sequence_network(config, env, build, record)

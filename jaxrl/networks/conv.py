@@ -14,11 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrl.networks.records import recorded
+
 orthogonal = nn.initializers.orthogonal(np.sqrt(2))
 
 
 class Conv(nn.Module):
-    """A square convolution of [N, H, W, C] images. Its weights are the same on any platform."""
+    """A square convolution of [N, H, W, C] images, in their type. Its weights suit any platform."""
 
     features: int
     size: int
@@ -33,7 +35,8 @@ class Conv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
         convolve = patch_conv if jax.default_backend() == "cpu" else native_conv
-        return convolve(x, kernel, self.stride) + bias
+        y = convolve(x, kernel.astype(x.dtype), self.stride) + bias.astype(x.dtype)
+        return recorded(self, "output", y)
 
 
 def native_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:

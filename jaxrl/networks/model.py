@@ -12,6 +12,7 @@ from jaxrl import registry
 from jaxrl.errors import InputError
 from jaxrl.moments import empty_moments, merge, moments
 from jaxrl.networks import inputs
+from jaxrl.networks.records import RECORDS
 from jaxrl.settings import Config
 from jaxrl.types import BoxSpec, DiscreteSpec, Env, Key, Tree
 
@@ -21,7 +22,8 @@ Build = Callable[[Callable[[], nn.Module]], nn.Module]
 
 class Model(NamedTuple):
     init: Callable[[Key], Tree]
-    # (params, obs, *the module's other inputs) -> its outputs
+    # (params, obs, *the module's other inputs) -> its outputs. With `record=True`, it gives them
+    # and the layers' records, which params may then hold under RECORDS for the same observations.
     apply: Callable[..., Any]
     # (params, obs [T, B, ...], valid [T, B]) -> params whose statistics include these rows
     observe: Callable[[Tree, Tree, jax.Array], Tree]
@@ -57,8 +59,11 @@ def make_model(
             return jax.tree.map(inputs.normalize, obs, params["seen"])
         return jax.tree.map(inputs.scale, obs)
 
-    def apply(params: Tree, obs: Tree, *others: Tree) -> Any:
-        return module({}).apply({"params": params["params"]}, prepare(params, obs), *others)
+    def apply(params: Tree, obs: Tree, *others: Tree, record: bool = False) -> Any:
+        variables = {name: params[name] for name in ("params", RECORDS) if name in params}
+        return module({}).apply(
+            variables, prepare(params, obs), *others, mutable=record and RECORDS
+        )
 
     def observe(params: Tree, obs: Tree, valid: jax.Array) -> Tree:
         if not settings.normalize_observations:

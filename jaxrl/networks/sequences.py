@@ -25,8 +25,11 @@ class Network(NamedTuple):
     observe: Callable[[Tree, Tree, jax.Array], Tree]
 
 
-def sequence_network(config: Config, env: Env, build: Build) -> Network:
-    """For a module that maps (obs, first, memory) to (outputs, memory), and starts from {}."""
+def sequence_network(config: Config, env: Env, build: Build, record: bool = False) -> Network:
+    """For a module that maps (obs, first, memory) to (outputs, memory), and starts from {}.
+
+    With `record`, the outputs include the layers' records.
+    """
     first = np.ones((1, 1), bool)
     model = make_model(config, env, build, first.shape, (first, {}))
 
@@ -40,7 +43,12 @@ def sequence_network(config: Config, env: Env, build: Build) -> Network:
         return jax.tree.map(lambda one: jnp.zeros((n, *one.shape[1:]), one.dtype), shapes)
 
     def apply(params: Tree, memory: Tree, obs: Tree, first: jax.Array) -> Any:
-        return model.apply(params, obs, first, memory)
+        if not record:
+            return model.apply(params, obs, first, memory)
+        (outputs, memory), records = model.apply(params, obs, first, memory, record=True)
+        return outputs | jax.tree.map(
+            lambda x: x.reshape(*first.shape, *x.shape[1:]), records
+        ), memory
 
     return Network(model.init, init_memory, apply, model.observe)
 

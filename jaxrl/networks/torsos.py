@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from pydantic import Field
 
 from jaxrl.errors import InputError
 from jaxrl.networks.conv import Conv, orthogonal
 from jaxrl.networks.inputs import center
+from jaxrl.networks.records import recorded
 from jaxrl.registry import Component, components
 from jaxrl.settings import AS_LIST, NetworkSettings, Size
 from jaxrl.types import Tree
@@ -19,15 +21,19 @@ Activation = Callable[[jax.Array], jax.Array]
 ActivationName = Literal["relu", "elu", "tanh"]
 
 
-class MlpSettings(NetworkSettings):
-    activation: ActivationName = "tanh"
+class LayerSettings(NetworkSettings):
+    activation: ActivationName = "relu"
     layer_norm: bool = False
+    # Of the arithmetic. Weights, and the features that a torso gives, are always float32.
+    dtype: Literal["float32", "bfloat16"] = "float32"
+
+
+class MlpSettings(LayerSettings):
+    activation: ActivationName = "tanh"
     hidden_sizes: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=1)] = (64, 64)
 
 
-class CnnSettings(NetworkSettings):
-    activation: ActivationName = "relu"
-    layer_norm: bool = False
+class CnnSettings(LayerSettings):
     center_frames: bool = False
 
 
@@ -36,13 +42,15 @@ class Mlp(nn.Module):
 
     sizes: tuple[int, ...]
     activation: Activation
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
         x = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)], -1)
-        for size in self.sizes:
-            x = self.activation(nn.Dense(size, kernel_init=orthogonal)(x))
-        return x
+        for index, size in enumerate(self.sizes):
+            x = nn.Dense(size, dtype=self.dtype, kernel_init=orthogonal)(x)
+            x = self.activation(recorded(self, f"output_{index}", x))
+        return x.astype(jnp.float32)
 
 
 class Cnn(nn.Module):
@@ -51,6 +59,7 @@ class Cnn(nn.Module):
     layers: tuple[tuple[int, int, int], ...]
     features: int
     activation: Activation
+    dtype: DTypeLike
     center_frames: bool
 
     @nn.compact
@@ -58,27 +67,28 @@ class Cnn(nn.Module):
         smallest = 1
         for _, size, stride in reversed(self.layers):
             smallest = (smallest - 1) * stride + size
-        x = _images(obs, smallest, self.center_frames)
+        x = _images(obs, smallest, self.center_frames).astype(self.dtype)
         for layer in self.layers:
             x = self.activation(Conv(*layer)(x))
-        return Mlp((self.features,), self.activation)(x)
+        return Mlp((self.features,), self.activation, self.dtype)(x)
 
 
 class Impala(nn.Module):
     """The 15-layer residual network of Espeholt et al. 2018."""
 
     activation: Activation
+    dtype: DTypeLike
     center_frames: bool
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
-        x = _images(obs, 1, self.center_frames)
+        x = _images(obs, 1, self.center_frames).astype(self.dtype)
         for filters in (16, 32, 32):
             x = nn.max_pool(Conv(filters, 3, padding=1)(x), (3, 3), (2, 2), "SAME")
             for _ in range(2):
                 inner = Conv(filters, 3, padding=1)(self.activation(x))
                 x += Conv(filters, 3, padding=1)(self.activation(inner))
-        return Mlp((256,), self.activation)(self.activation(x))
+        return Mlp((256,), self.activation, self.dtype)(self.activation(x))
 
 
 def _images(obs: Any, smallest: int, centered: bool) -> jax.Array:
@@ -91,30 +101,30 @@ def _images(obs: Any, smallest: int, centered: bool) -> jax.Array:
     return center(obs) if centered else obs
 
 
-def _activation(settings: MlpSettings | CnnSettings) -> Activation:
+def _activation(settings: LayerSettings) -> Activation:
     function = getattr(nn, settings.activation)
     # Each call adds a layer to the module that makes it.
-    return (lambda x: function(nn.LayerNorm()(x))) if settings.layer_norm else function
+    return (lambda x: function(nn.LayerNorm(dtype=x.dtype)(x))) if settings.layer_norm else function
 
 
 def mlp(settings: MlpSettings) -> nn.Module:
-    return Mlp(settings.hidden_sizes, _activation(settings))
+    return Mlp(settings.hidden_sizes, _activation(settings), settings.dtype)
 
 
 def nature(settings: CnnSettings) -> nn.Module:
     """The network of Mnih et al. 2015."""
     layers = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-    return Cnn(layers, 512, _activation(settings), settings.center_frames)
+    return Cnn(layers, 512, _activation(settings), settings.dtype, settings.center_frames)
 
 
 def small(settings: CnnSettings) -> nn.Module:
     """On 42x42 frames, a fifth of the Nature CNN's arithmetic."""
     layers = ((16, 4, 2), (32, 4, 2))
-    return Cnn(layers, 256, _activation(settings), settings.center_frames)
+    return Cnn(layers, 256, _activation(settings), settings.dtype, settings.center_frames)
 
 
 def impala(settings: CnnSettings) -> nn.Module:
-    return Impala(_activation(settings), settings.center_frames)
+    return Impala(_activation(settings), settings.dtype, settings.center_frames)
 
 
 components["network"] |= {

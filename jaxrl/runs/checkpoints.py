@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxrl.errors import InputError, RunError
@@ -48,7 +49,10 @@ def check_format(path: Path, number: int) -> None:
 def _orbax() -> Any:
     import orbax.checkpoint as ocp  # Takes seconds, which most commands need not wait for.
 
-    return ocp.PyTreeCheckpointer()
+    # One host writes the arrays of all, and each reads for itself, so none waits for another.
+    own = jax.process_index()
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)
 
 
 def _restore(path: Path) -> Arrays:

@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxrl.errors import RunError
 from jaxrl.evaluation import Evaluator, Policy
+from jaxrl.runs import hosts
 from jaxrl.runs.display import progress_bar
 from jaxrl.runs.journal import Journal
 from jaxrl.runs.lanes import Lanes, Report, lane
 from jaxrl.runs.signals import StopRequest
-from jaxrl.runs.slices import without_rows
 from jaxrl.training import EVALUATION, Loop, stream
 from jaxrl.types import TrainState
 
@@ -39,7 +39,7 @@ class Driver:
             self._conclude("finished")
         finally:
             with contextlib.suppress(RuntimeError):  # A failed update has used up the state.
-                self.lanes.loop.env.close(self.state.env)
+                self.lanes.close(self.state)
 
     def _train(self) -> None:
         config, journals = self.lanes.config, self.journals.values()
@@ -48,7 +48,10 @@ class Driver:
         with progress_bar("training", done=self.leader.step, copies=copies) as bar:
             self._evaluate_if_due()
             while not all(journal.complete for journal in journals):
-                if any(journal.checkpoint_due for journal in journals):
+                due = any(journal.checkpoint_due for journal in journals)
+                due, signal = hosts.largest(due, self.stop.heard)  # type: ignore[assignment]
+                self.stop.signal = self.stop.signal or signal
+                if due:
                     self._save()
                 self.stop.check()
                 self._update()
@@ -78,7 +81,7 @@ class Driver:
                 loop = Loop(config)
                 self._evaluators[point] = loop, Evaluator(config, loop.agent, config.eval_episodes)
             loop, evaluator = self._evaluators[point]
-            states = self.lanes.of_point(without_rows(self.state), point)
+            states = self.lanes.of_point(self.lanes.whole(self.state), point)
             results = []
             for state in (lane(states, i) for i in range(len(config.seeds))):
                 policy = Policy(config, loop.agent, loop.agent.policy(state.agent), journal.step)
@@ -103,6 +106,7 @@ class Driver:
         for journal in self.journals.values():
             journal.draw()
             journal.write_summary(status)
+        hosts.wait()
 
 
 def _check_finite(journal: Journal, report: Report) -> None:

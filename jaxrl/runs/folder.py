@@ -32,6 +32,7 @@ class Start(BaseModel):
     model_config = ConfigDict(extra="allow")
     step: int
     total_steps: int
+    devices: int = 1
 
 
 class Record(BaseModel):
@@ -158,11 +159,12 @@ class RunFolder:
         finally:
             lock.release()
 
-    def note_start(self, config: Config, sweep: list[Point], step: int) -> None:
+    def note_start(self, config: Config, sweep: list[Point], step: int, devices: int) -> None:
         start = Start.model_validate(
             {
                 "step": step,
                 "total_steps": config.total_steps,
+                "devices": devices,
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
                 "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
                 **machine(),

@@ -1,6 +1,7 @@
 """What the host keeps track of for one folder, and when it writes it down."""
 
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
@@ -113,7 +114,7 @@ class Journal:
             if target is not None and len(recent) == RECENT_EPISODES and fmean(recent) >= target:
                 self.notes.reached_target[lane] = True
         if rows:
-            self.logs.add_rows(logs.EPISODES, rows)
+            self._add_rows(logs.EPISODES, rows)
 
     def add_metrics(self) -> None:
         """A row for each seed, of means over the updates since the last one."""
@@ -131,8 +132,11 @@ class Journal:
             if notes.recent[lane]:
                 means["recent_return"] = fmean(notes.recent[lane])
             self._add_scalars(seed, means | {"steps_per_second": rate})
-        self.logs.add_rows(logs.METRICS, rows)
+        self._add_rows(logs.METRICS, rows)
         notes.window_sums, notes.window_updates, notes.window_seconds = {}, 0, 0.0
+
+    def _add_rows(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.logs.add_rows(name, rows)
 
     def _add_scalars(self, seed: int, scalars: dict[str, float]) -> None:
         self.logs.add_scalars(seed, self.step, scalars)
@@ -142,12 +146,16 @@ class Journal:
     def add_evaluation(self, by_seed: list[list[Episode]]) -> None:
         for seed, episodes in zip(self.config.seeds, by_seed, strict=True):
             rows = [(seed, self.step, _number(score), length) for score, length in episodes]
-            self.logs.add_rows(logs.EVALUATIONS, rows)
+            self._add_rows(logs.EVALUATIONS, rows)
             mean = fmean(episode.score for episode in episodes)
             self._add_scalars(seed, {"evaluation_return": mean})
         self.notes.evaluation_due = False
 
     def save(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
+        self._write(items, replay, fingerprints)
+        self.saved_step, self._saved_at = self.step, time.monotonic()
+
+    def _write(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
         notes: dict[str, Any] = asdict(self.notes) | {
             "fingerprints": fingerprints,
             "lengths": self.logs.mark(),
@@ -155,7 +163,7 @@ class Journal:
         }
         checkpoint = Checkpoint(self.step, items, notes, replay)
         self.folder.checkpoints.save(checkpoint, self.recent_return)
-        self.notes, self.saved_step, self._saved_at = Notes(**notes), self.step, time.monotonic()
+        self.notes = Notes(**notes)
 
     def after_save(self) -> None:
         self._add_fingerprints()
@@ -166,7 +174,7 @@ class Journal:
 
     def _add_fingerprints(self) -> None:
         pairs = zip(self.config.seeds, self.notes.fingerprints, strict=True)
-        self.logs.add_rows(logs.FINGERPRINTS, [(seed, self.step, value) for seed, value in pairs])
+        self._add_rows(logs.FINGERPRINTS, [(seed, self.step, value) for seed, value in pairs])
 
     def draw(self) -> None:
         draw_curve(self.folder.path, f"{self.config.label} on {self.config.env.id}")

@@ -1,26 +1,27 @@
-"""All of a run's seeds, at every point of a sweep, as lanes of one vmap."""
+"""All of a run's seeds, at every point of a sweep, as lanes of one vmap on each device."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.config.changes import Point, tracing
 from jaxrl.envs.callback import original_errors
 from jaxrl.episodes import Episodes
-from jaxrl.errors import InputError
+from jaxrl.runs import programs
 from jaxrl.runs.allocator import keep_freed_memory
-from jaxrl.runs.arrays import Items, fingerprint
+from jaxrl.runs.arrays import Arrays, Items, fingerprint, to_arrays
 from jaxrl.runs.checkpoints import Checkpoint
 from jaxrl.runs.memory import check_fits
-from jaxrl.runs.slices import Slices, cut
-from jaxrl.runs.states import pack, unpack
+from jaxrl.runs.placement import Placement
+from jaxrl.runs.slices import Slices, cut, without_rows
+from jaxrl.runs.states import BY_SHARD, pack, unpack
 from jaxrl.settings import Config
-from jaxrl.training import Loop
-from jaxrl.types import Key, Metrics, Rollout, TrainState, Tree
+from jaxrl.training import Loop, merge_shards
+from jaxrl.types import TrainState, Tree
 
 
 class Report(NamedTuple):
@@ -29,14 +30,6 @@ class Report(NamedTuple):
     metrics: dict[str, Any]
     episodes: Episodes
     finite: dict[str, np.ndarray]
-
-
-def _over_lanes(function: Callable[..., Tree], *arguments: Tree) -> Tree:
-    """One lane runs without vmap, so that it gives the bits of `train(key)`."""
-    if len(jax.tree.leaves(arguments)[0]) > 1:
-        return jax.vmap(function)(*arguments)
-    result = function(*jax.tree.map(lambda x: x[0], arguments))
-    return jax.tree.map(lambda x: x[None], result)
 
 
 class Lanes:
@@ -48,78 +41,86 @@ class Lanes:
     So whatever touches the environments is a program of its own, and sees only the policy.
     """
 
-    def __init__(self, config: Config, sweep: list[Point]) -> None:
+    def __init__(self, config: Config, sweep: list[Point], devices: int = 1) -> None:
         self.config, self.loop = config, Loop(config)
         points = sweep or [{}]
-        check_fits(self.loop, len(points) * len(config.seeds))
+        seeds = np.array(config.seeds * len(points), np.uint32)
+        self.placement = placement = Placement(devices, len(seeds), config.shards)
+        check_fits(self.loop, len(seeds) // placement.rows)
         keep_freed_memory()
-        self._seeds = np.array(config.seeds * len(points), np.uint32)
-        self._values = {
-            key: np.repeat([point[key] for point in points], len(config.seeds)).astype(np.float32)
-            for key in points[0]
-        }
-        with tracing(self._values):
-            self._start = jax.jit(partial(self._each_seed, _start))
-            self._init_agents = jax.jit(partial(self._each_seed, Loop.init_agent))
-            shapes = jax.eval_shape(self._init)
-            self._one_lane = jax.eval_shape(partial(lane, index=0), shapes)
-            self._policy = self._policy_function()
-            policy = jax.eval_shape(self._policy, shapes)
-            play = jax.jit(partial(self._each_lane, _play), donate_argnums=0).trace(
-                shapes._replace(agent=None), self._values, policy
-            )
-            learn = jax.jit(partial(self._each_lane, _learn), donate_argnums=0).trace(
-                shapes, self._values, play.out_info[1]
-            )
+        self._keys = np.asarray(jax.vmap(lambda x: jax.random.key_data(jax.random.key(x)))(seeds))
+        values = {key: np.repeat([p[key] for p in points], len(config.seeds)) for key in points[0]}
+        self._values = placement.spread(jax.tree.map(lambda x: x.astype(np.float32), values))
+        self._helper = ThreadPoolExecutor(1)
+
+        lanes, shards = placement.by_lane, placement.by_shard
+        self._start = self._jit(programs.start, [lanes], shards)
+        self._init_agents = self._jit(programs.init_agent, [lanes], lanes)
+        self._copy_policy = self._jit(programs.policy, [lanes], lanes)
+        play = self._jit(programs.play, [shards, lanes, lanes], shards, donate_argnums=2)
+        learn = self._jit(programs.learn, [lanes, shards, lanes], lanes, donate_argnums=2)
+        with tracing(values):
+            state = jax.eval_shape(self._init, self._values, *self._clock())
+            self._one_lane = jax.eval_shape(partial(lane, index=0), state)
+            # With a lag, learning overwrites the weights while they still act.
+            self._shares_policy = not config.lag and _is_part(self.loop, self._one_lane.agent)
+            policy, given = jax.eval_shape(self._policy, state), (self._values, state.updates)
+            play = play.trace(*given, state.position, policy, state.key)
+            learn = learn.trace(*given, state.agent, play.out_info[1], state.key)
         self._traced = play, learn
-        self.metric_names = sorted(learn.out_info[1])
+        self.metric_names = sorted(learn.out_info[2])
 
-    def _loop_at(self, values: dict[str, jax.Array]) -> Loop:
-        return Loop(self.config.replace(values)) if values else self.loop
+    def _jit(self, step: Callable[..., Tree], takes: list[Any], gives: Any, **options: Any) -> Any:
+        specs = (self.placement.by_lane, self.placement.by_lane, *takes)
+        return self.placement.jit(programs.over_lanes(step, self.loop), specs, gives, **options)
 
-    def _init(self) -> TrainState:
-        agents = self._init_agents(self._seeds, self._values)
-        return self._start(self._seeds, self._values)._replace(agent=agents)
+    def _clock(self) -> tuple[jax.Array, jax.Array]:
+        return self.placement.spread((np.zeros(len(self._keys), np.int32), self._keys))
 
-    def _each_seed(self, function: Callable[..., Tree], seeds: jax.Array, values: Tree) -> Tree:
-        def one(seed: jax.Array, values: Tree) -> Tree:
-            return function(self._loop_at(values), jax.random.key(seed))
+    def _init(self, values: Tree, updates: jax.Array, keys: jax.Array) -> TrainState:
+        agents = self._init_agents(values, updates, keys)
+        position, waiting = self._start(values, updates, keys)
+        return TrainState(agents, *position, keys, updates, None, waiting)  # type: ignore[call-arg]
 
-        return _over_lanes(one, seeds, values)
-
-    def _policy_function(self) -> Callable[[TrainState], Tree]:
-        """Where a policy is just a part of the agent's state, it is picked out and not copied."""
-        program = jax.make_jaxpr(self.loop.agent.policy)(self._one_lane.agent).jaxpr
-        if all(any(out is x for x in program.invars) for out in program.outvars):
-            return lambda states: self.loop.agent.policy(states.agent)
-        return jax.jit(lambda states: self._each_lane(_policy, states, self._values))
-
-    def _each_lane(
-        self, function: Callable[..., Tree], states: TrainState, values: Tree, *more: Tree
-    ) -> Tree:
-        updates = states.updates[0]  # Unbatched, so that it can steer control flow.
-
-        def one(state: TrainState, values: Tree, *more: Tree) -> Tree:
-            state = state._replace(updates=updates, step=self.loop.steps_after(updates))
-            return function(self._loop_at(values), state, *more)
-
-        return _over_lanes(one, states, values, *more)
+    def _policy(self, state: TrainState) -> Tree:
+        if self._shares_policy:
+            return self.loop.agent.policy(state.agent)
+        return self._copy_policy(self._values, state.updates, state.agent)
 
     def compile(self) -> None:
-        self._play, self._learn = (part.lower().compile() for part in self._traced)
+        # XLA compiles on one thread, and lets go of Python's lock meanwhile.
+        play, learn = self._traced
+        learning = self._helper.submit(learn.lower().compile)
+        self._play, self._learn = play.lower().compile(), learning.result()
 
     def init(self) -> TrainState:
         with original_errors():
-            return jax.block_until_ready(self._init())
+            return jax.block_until_ready(self._init(self._values, *self._clock()))
 
     def advance(self, state: TrainState) -> tuple[TrainState, Report]:
+        given = self._values, state.updates
+        learn = partial(self._learn, *given, state.agent)
         with original_errors():
             policy = self._policy(state)
-            played, rollout, episodes = self._play(state._replace(agent=None), self._values, policy)
-            state, metrics, finite = self._learn(
-                played._replace(agent=state.agent), self._values, rollout
-            )
-            return state, jax.tree.map(np.asarray, Report(metrics, episodes, finite))
+            learning = state.waiting and self._helper.submit(learn, state.waiting, state.key)
+            position, rollout, episodes = self._play(*given, state.position, policy, state.key)
+            learned = learning.result() if learning else learn(rollout, state.key)
+            agent, updates, metrics, finite = learned
+            report = self.placement.gather(Report(metrics, episodes, finite))
+            report = jax.tree.map(np.asarray, report)
+        if self.config.shards > 1:
+            merged = jax.tree.map(partial(merge_shards, first=1), report.episodes)
+            report = report._replace(episodes=merged)
+        changes = {"agent": agent, "updates": updates, "waiting": state.waiting and rollout}
+        return state._replace(**position._asdict(), **changes), report
+
+    def close(self, state: TrainState) -> None:
+        for part in self.placement.parts(state.env):
+            self.loop.env.close(part)
+
+    def whole(self, state: TrainState) -> TrainState:
+        """Every lane of the state, on one device, without its environments and replay."""
+        return self.placement.gather(without_rows(state)._replace(env=None))
 
     def of_point(self, tree: Tree, point: int) -> Tree:
         """The lanes of one point of the sweep: a lane for each seed."""
@@ -127,54 +128,43 @@ class Lanes:
         return jax.tree.map(lambda x: x[point * count : (point + 1) * count], tree)
 
     def fingerprints(self, state: TrainState, point: int) -> list[str]:
-        params = self.of_point(state.params, point)
+        params = self.of_point(self.whole(state).params, point)
         return [fingerprint(lane(params, i)) for i in range(len(self.config.seeds))]
 
     def pack(self, state: TrainState) -> Items:
-        return pack(self.loop, state)
+        parts = [to_arrays(self.loop.env.snapshot(x)) for x in self.placement.parts(state.env)]
+        return pack(self.loop, self.whole(state), self.placement.merge(parts))
 
     def replay(self, state: TrainState, point: int) -> Slices:
-        return cut(state.agent, 1, lambda arrays: self.of_point(arrays, point))
+        def select(parts: Tree) -> Arrays:
+            return self.of_point(to_arrays(self.placement.gather(parts)), point)
+
+        return cut(state.agent, 1, select)
 
     def unpack(self, by_point: list[Checkpoint], check_stop: Callable[[], None]) -> TrainState:
-        items = jax.tree.map(lambda *parts: np.concatenate(parts), *(c.items for c in by_point))
-        replay = [checkpoint.replay for checkpoint in by_point]
-        return _uncounted(unpack(self.loop, self._one_lane, items, replay, check_stop))
+        items = _side_by_side(*(checkpoint.items for checkpoint in by_point))
+        replay = [
+            lambda reads=reads: _side_by_side(*(read() for read in reads))
+            for reads in zip(*(checkpoint.replay for checkpoint in by_point), strict=True)
+        ]
+        parts = [
+            unpack(self.loop, self._one_lane, items, replay, check_stop, block)._replace(step=None)  # type: ignore[arg-type]
+            for block in self.placement.blocks.values()
+        ]
+        specs = dict.fromkeys(TrainState._fields, self.placement.by_lane)
+        specs |= dict.fromkeys(BY_SHARD, self.placement.by_shard)
+        return TrainState(*map(self.placement.assemble, zip(*parts, strict=True), specs.values()))
 
 
 def lane(tree: Tree, index: int) -> Tree:
     return jax.tree.map(lambda x: x[index], tree)
 
 
-def _uncounted(state: TrainState) -> TrainState:
-    return state._replace(step=None)  # type: ignore[arg-type]
+def _side_by_side(*points: Tree) -> Tree:
+    return jax.tree.map(lambda *x: np.concatenate(x), *points) if len(points) > 1 else points[0]
 
 
-def _start(loop: Loop, key: Key) -> TrainState:
-    return _uncounted(loop.start(key))
-
-
-def _policy(loop: Loop, state: TrainState) -> Tree:
-    return loop.agent.policy(state.agent)
-
-
-def _play(loop: Loop, state: TrainState, policy: Tree) -> tuple[TrainState, Rollout, Episodes]:
-    state, rollout, episodes = loop.play(state, policy)
-    return _uncounted(state), rollout, episodes
-
-
-def _learn(loop: Loop, state: TrainState, rollout: Rollout) -> tuple[TrainState, Metrics, Tree]:
-    state, metrics = loop.learn(state, rollout)
-    return _uncounted(state), metrics, _finite(state, metrics)
-
-
-def _finite(state: TrainState, metrics: Metrics) -> Tree:
-    for name, value in metrics.items():
-        if jnp.shape(value):
-            raise InputError(f"the agent's metric {name!r} should be a scalar")
-    losses = [value for name, value in metrics.items() if "loss" in name]
-    # Zero times anything but a finite number is NaN, and XLA sums eight times as fast as it ands.
-    return {
-        name: jnp.isfinite(sum(jnp.sum(0 * x) for x in jax.tree.leaves(tree)))
-        for name, tree in {"a loss": losses, "a weight": state.params}.items()
-    }
+def _is_part(loop: Loop, agent_state: Tree) -> bool:
+    """Whether the policy is just a part of the agent's state, and so need not be copied."""
+    program = jax.make_jaxpr(loop.agent.policy)(agent_state).jaxpr
+    return all(any(out is x for x in program.invars) for out in program.outvars)

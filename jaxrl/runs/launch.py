@@ -12,17 +12,22 @@ from jaxrl.config import override
 from jaxrl.config.changes import Point, folder_name
 from jaxrl.config.determinism import request_determinism
 from jaxrl.errors import InputError, RunError
+from jaxrl.runs import hosts
 from jaxrl.runs.checkpoints import Checkpoint
 from jaxrl.runs.display import say
 from jaxrl.runs.driver import Driver
 from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.follower import Follower
 from jaxrl.runs.journal import Journal
 from jaxrl.runs.lanes import Lanes
 from jaxrl.runs.logs import read_fingerprints
+from jaxrl.runs.placement import count_devices
 from jaxrl.runs.signals import StopRequest, held_signals
 from jaxrl.runs.weights_and_biases import check_installed, mirrored
 from jaxrl.settings import Config
 from jaxrl.types import TrainState
+
+SHARE_THE_FOLDER = "all must see the same folder"
 
 
 class Member(NamedTuple):
@@ -44,22 +49,22 @@ def point_of(config: Config, sweep: list[Point]) -> int:
 
 
 def start(
-    config: Config, out: str | os.PathLike[str] | None, sweep: list[Point]
+    config: Config, out: str | os.PathLike[str] | None, sweep: list[Point], devices: int | None
 ) -> list[RunFolder]:
     folder = RunFolder(Path("runs", folder_name(config, sweep)) if out is None else out)
     if not sweep:
         sweep = folder.record().sweep if folder.holds_run() else []
-        return _launch({point_of(config, sweep): Member(folder, config)}, sweep)
+        return _launch({point_of(config, sweep): Member(folder, config)}, sweep, devices)
     if folder.holds_run():
         raise InputError(f"{folder.path} holds a run that is no sweep; choose another with --out")
     members = {}
     for index, point in enumerate(sweep):
         own = override(config, point | {"label": f"{config.label} {_name(point)}"})
         members[index] = Member(RunFolder(folder.path / _name(point)), own)
-    return _launch(members, sweep)
+    return _launch(members, sweep, devices)
 
 
-def resume(path: Path, overrides: Mapping[str, Any]) -> list[RunFolder]:
+def resume(path: Path, overrides: Mapping[str, Any], devices: int | None) -> list[RunFolder]:
     """Takes a run's folder, or a sweep's."""
     folders = [RunFolder(path)]
     if not folders[0].holds_run():
@@ -70,29 +75,41 @@ def resume(path: Path, overrides: Mapping[str, Any]) -> list[RunFolder]:
     for folder in folders:
         saved = folder.config()
         members[point_of(saved, sweep)] = Member(folder, override(saved, overrides))
-    return _launch(members, sweep)
+    return _launch(members, sweep, devices)
 
 
-def _launch(members: Members, sweep: list[Point]) -> list[RunFolder]:
+def _launch(members: Members, sweep: list[Point], devices: int | None) -> list[RunFolder]:
     started = time.monotonic()
+    folders, config = (
+        [folder for folder, _ in members.values()],
+        next(iter(members.values())).config,
+    )
+    if config.deterministic:
+        request_determinism()
+    facts = config.flat() | {"env.threads": None, "the sweep": sweep}
+    hosts.check_agreed(facts, "give all the same command")
     if _has_work(members, sweep):
-        config = next(iter(members.values())).config
-        if config.deterministic:
-            request_determinism()
         check_installed(config)
-        lanes = Lanes(config, sweep)
+        before = folders[0].record().starts[-1].devices if folders[0].holds_run() else None
+        devices = count_devices(
+            devices, before, len(config.seeds) * len(sweep or [{}]), config.shards
+        )
+        lanes = Lanes(config, sweep, devices)
         with held_signals() as stop, contextlib.ExitStack() as locks:
-            for folder, _ in members.values():
+            for folder in folders if hosts.leads() else []:
                 locks.enter_context(folder.locked())
+            hosts.wait()
             if _has_work(members, sweep):  # Another process may have been here meanwhile.
                 _train(members, sweep, lanes, stop, started)
-    return [folder for folder, _ in members.values()]
+    return folders
 
 
 def _has_work(members: Members, sweep: list[Point]) -> bool:
     for folder, config in members.values():
         folder.check_usable(config, sweep)
-    if not all(folder.is_finished(config) for folder, config in members.values()):
+    finished = all(folder.is_finished(config) for folder, config in members.values())
+    hosts.check_agreed({"finished": finished}, SHARE_THE_FOLDER)
+    if not finished:
         return True
     for folder, _ in members.values():
         reason = (
@@ -106,13 +123,16 @@ def _train(
     members: Members, sweep: list[Point], lanes: Lanes, stop: StopRequest, started: float
 ) -> None:
     checkpoints = _newest_in_common(members)
+    kind = Journal if hosts.leads() else Follower
     journals = {
-        point: Journal(folder, config, checkpoints.get(point), started)
+        point: kind(folder, config, checkpoints.get(point), started)
         for point, (folder, config) in members.items()
     }
+    hosts.check_agreed({"the newest step": next(iter(journals.values())).step}, SHARE_THE_FOLDER)
+    leading = list(journals.values()) if hosts.leads() else []
     try:
-        for journal in journals.values():
-            journal.folder.note_start(journal.config, sweep, journal.step)
+        for journal in leading:
+            journal.folder.note_start(journal.config, sweep, journal.step, lanes.placement.devices)
             journal.open(lanes.metric_names)
             verb = f"resuming from step {journal.step:,}" if journal.step else "starting"
             say(f"{verb} in {journal.folder.path}")
@@ -121,7 +141,7 @@ def _train(
         state = _restore(lanes, checkpoints, len(sweep) or 1, stop) if checkpoints else lanes.init()
         del checkpoints
         with contextlib.ExitStack() as mirrors:
-            for journal in journals.values():
+            for journal in leading:
                 journal.mirror = mirrors.enter_context(mirrored(journal.folder, journal.config))
             Driver(lanes, journals, state, stop).drive()
     except (KeyboardInterrupt, SystemExit):
@@ -138,6 +158,12 @@ def _train(
                     journal.write_summary("failed", error=str(error))
         if isinstance(error, OSError) and error.errno:
             raise RunError(f"the run cannot go on: {error}; its checkpoints are kept") from error
+        if (
+            hosts.several()
+            and not isinstance(error, InputError | RunError)
+            and "Gloo" in str(error)
+        ):
+            raise RunError("another of the run's processes has gone; resume them all") from error
         raise
 
 

@@ -13,9 +13,8 @@ from jaxrl.runs.slices import without_rows
 from jaxrl.training import Loop
 from jaxrl.types import Tree
 
-# All three are lower bounds, so that nothing which fits is refused.
+# Both are lower bounds, so that nothing which fits is refused.
 ATARI_EMULATOR_BYTES = 500_000
-ROLLOUT_COPIES = 2
 ROW_BYTES = 32  # Reward, discount, action, value and the like.
 
 
@@ -37,10 +36,10 @@ def host_memory() -> int:
 
 
 def check_fits(loop: Loop, copies: int = 1) -> None:
-    """`copies` is the number of seeds, or of seeds times swept values."""
+    """`copies` is the number of seeds, or of seeds times swept values, on one device."""
     config, envs = loop.config, loop.config.env.num_envs
     length = config.agent.rollout_length
-    row = ROLLOUT_COPIES * (_size(loop.env.observation_spec) + ROW_BYTES)
+    row = (1 + config.lag) * (_size(loop.env.observation_spec) + ROW_BYTES)
     sized = [key for key in config.flat() if key.endswith(("frame_size", "_sizes"))]
     on_device = {
         f"env.num_envs = {envs} x agent.rollout_length = {length}": envs * (length + 1) * row,
@@ -54,7 +53,7 @@ def check_fits(loop: Loop, copies: int = 1) -> None:
     if buffer_size := getattr(config.agent, "buffer_size", None):
         on_device[f"agent.buffer_size = {buffer_size}"] = _size(agent_state) - networks
 
-    if device_limit := (jax.devices()[0].memory_stats() or {}).get("bytes_limit"):
+    if device_limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         _check(on_device, copies, device_limit, "the device")
         on_device = {}
     _check(on_host | on_device, copies, host_memory(), "this machine")

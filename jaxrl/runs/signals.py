@@ -6,15 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from jaxrl.runs import hosts
+
 
 class StopRequest:
     """A handler may only set a flag: an exception inside a callback would lose the state."""
 
     def __init__(self) -> None:
-        self.signal: int | None = None
+        self.heard = 0
+        self.signal = 0  # Several hosts can only stop together, once they have agreed to.
+        self._alone = not hosts.several()
 
     def handle(self, number: int, frame: FrameType | None) -> None:
-        self.signal = number
+        self.heard = number
+        if self._alone:
+            self.signal = number
 
     def check(self) -> None:
         """Raises as the signal would have, had it not been held back."""

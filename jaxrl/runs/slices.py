@@ -32,10 +32,10 @@ def _only_rows(tree: Tree) -> Tree:
     return jax.tree.map(lambda node: node if _is_rows(node) else None, tree, is_leaf=_is_rows)
 
 
-def cut(tree: Tree, axis: int, select: Callable[[Arrays], Arrays] = dict) -> Slices:
+def cut(tree: Tree, axis: int, fetch: Callable[[Tree], Arrays] = to_arrays) -> Slices:
     """Slices of the rows in a tree whose leaves lead with that many vmapped axes.
 
-    Each slice has the same share of every leaf. `select` picks the lanes to keep.
+    Each slice has the same share of every leaf. `fetch` brings the wanted lanes to the host.
     """
     leaves = named_leaves(_only_rows(tree))
     count = -(-sum(leaf.nbytes for leaf in leaves.values()) // SLICE_BYTES)
@@ -46,39 +46,30 @@ def cut(tree: Tree, axis: int, select: Callable[[Arrays], Arrays] = dict) -> Sli
             start, end = (leaf.shape[axis] * i // count for i in (index, index + 1))
             if end > start:
                 parts[name] = lax.dynamic_slice_in_dim(leaf, start, end - start, axis)
-        return select(to_arrays(parts))
+        return fetch(parts)
 
     return [partial(read, index) for index in range(count)]
 
 
-@partial(jax.jit, donate_argnums=0)
-def _paste(whole: jax.Array, part: jax.Array, corner: tuple[int, ...]) -> jax.Array:
-    return lax.dynamic_update_slice(whole, part, corner)
+@partial(jax.jit, donate_argnums=0, static_argnums=3)
+def _paste(whole: jax.Array, part: jax.Array, start: int, axis: int) -> jax.Array:
+    return lax.dynamic_update_slice_in_dim(whole, part, start, axis)
 
 
 @keeping_nothing()
-def join(
-    tree: Tree, like: Tree, axes: tuple[int, ...], groups: Sequence[Slices], progress: Progress
-) -> Tree:
-    """Gives a tree its rows back. `like` has their shapes, but for the leading `axes`.
-
-    The groups share the first of those axes equally, as the points of a sweep do.
-    """
+def join(tree: Tree, like: Tree, axes: tuple[int, ...], slices: Slices, progress: Progress) -> Tree:
+    """Gives a tree its rows back. `like` has their shapes, but for the leading `axes`."""
     wanted, axis = named_leaves(_only_rows(like)), len(axes)
     leaves = {name: jnp.zeros((*axes, *x.shape), x.dtype) for name, x in wanted.items()}
-    done, total = 0, sum(map(len, groups))
-    for index, slices in enumerate(groups):
-        found: dict[str, tuple[int, ...]] = {}
-        for read in slices:
-            for name, part in read().items():
-                start = found.get(name, (0,))[0]
-                found[name] = (start + part.shape[axis], *part.shape[axis + 1 :])
-                if name in wanted and found[name][1:] == wanted[name].shape[1:]:
-                    corner = [0] * part.ndim
-                    corner[0], corner[axis] = index * len(part), start
-                    leaves[name] = _paste(leaves[name], part, tuple(corner)).block_until_ready()
-            progress(done := done + 1, total)
-        check_fit(found, {name: x.shape for name, x in wanted.items()})
+    found: dict[str, tuple[int, ...]] = {}
+    for done, read in enumerate(slices, start=1):
+        for name, part in read().items():
+            start = found.get(name, (0,))[0]
+            found[name] = (start + part.shape[axis], *part.shape[axis + 1 :])
+            if name in wanted and found[name][1:] == wanted[name].shape[1:]:
+                leaves[name] = _paste(leaves[name], part, start, axis).block_until_ready()
+        progress(done, len(slices))
+    check_fit(found, {name: x.shape for name, x in wanted.items()})
     rows = jax.tree.unflatten(jax.tree.structure(_only_rows(like)), leaves.values())
     return jax.tree.map(
         lambda node, other, own: own if _is_rows(node) else other,

@@ -1,14 +1,18 @@
 """A training state as the items of a checkpoint, and back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 
 from jaxrl.runs import slices
-from jaxrl.runs.arrays import Items, from_arrays, named_leaves, to_arrays
+from jaxrl.runs.arrays import Arrays, Items, from_arrays, named_leaves, to_arrays
 from jaxrl.runs.display import progress_bar
+from jaxrl.runs.placement import Block
 from jaxrl.training import Loop
-from jaxrl.types import TrainState, Tree
+from jaxrl.types import Position, TrainState, Tree
+
+BY_SHARD = (*Position._fields, "waiting")  # The fields of a state that each shard has its own of.
+EVERYTHING = Block()
 
 
 def _learner(state: TrainState) -> Tree:
@@ -17,7 +21,7 @@ def _learner(state: TrainState) -> Tree:
     return slices.without_rows(parts)
 
 
-def pack(loop: Loop, state: TrainState) -> Items:
+def pack(loop: Loop, state: TrainState, snapshot: Arrays) -> Items:
     """All of a state but its replay's rows, with whatever vmapped axes it has."""
     policy = loop.agent.policy
     for _ in state.updates.shape:
@@ -25,7 +29,7 @@ def pack(loop: Loop, state: TrainState) -> Items:
     return {
         "policy": to_arrays(policy(state.agent)),
         "learner": to_arrays(_learner(state)),
-        "environments": to_arrays(loop.env.snapshot(state.env)),
+        "environments": snapshot,
     }
 
 
@@ -33,23 +37,36 @@ def unpack(
     loop: Loop,
     like: TrainState,
     items: Items,
-    replay: Sequence[slices.Slices],
+    replay: slices.Slices,
     check_stop: Callable[[], None] = lambda: None,
+    block: Block = EVERYTHING,
 ) -> TrainState:
-    """`replay` has the slices of each point of a sweep, or of the one run."""
+    """The state, or one device's block of it."""
     axes = items["learner"]["updates"].shape
-    learner = from_arrays(items["learner"], _learner(like), axes)
-    snapshot = items["environments"]
-    if snapshot.keys() == named_leaves(like.env).keys():
-        snapshot = from_arrays(snapshot, like.env, axes)
+    saved = from_arrays(items["learner"], _learner(like), axes) | {"env": items["environments"]}
+    if saved["env"].keys() == named_leaves(like.env).keys():
+        saved["env"] = from_arrays(saved["env"], like.env, axes)
+    own = {
+        name: _take(tree, block.by_shard if name in BY_SHARD else block.by_lane)
+        for name, tree in saved.items()
+    }
 
     def progress(done: int, total: int) -> None:
         check_stop()
         bar.show(done, total)
 
-    if any(replay):
-        with progress_bar("reading the replay buffer", "slices") as bar:
-            learner["agent"] = slices.join(learner["agent"], like.agent, axes, replay, progress)
+    if replay:
+        reads = [lambda read=read: _take(read(), block.by_lane) for read in replay]
+        with (
+            progress_bar("reading the replay buffer", "slices") as bar,
+            jax.default_device(block.device),
+        ):
+            axes = own["updates"].shape
+            own["agent"] = slices.join(own["agent"], like.agent, axes, reads, progress)
     with progress_bar("replaying emulators") as bar:
-        env = loop.env.restore(snapshot, progress)
-    return TrainState(**learner, env=env, step=loop.steps_after(learner["updates"]))
+        own["env"] = loop.env.restore(own["env"], progress)
+    return TrainState(**own, step=loop.steps_after(own["updates"]))
+
+
+def _take(tree: Tree, index: tuple[slice, ...]) -> Tree:
+    return jax.tree.map(lambda x: x[index], tree) if index else tree

@@ -13,6 +13,7 @@ from jaxrl.config.checking import resolve
 from jaxrl.errors import InputError, RunError
 from jaxrl.evaluation import Policy
 from jaxrl.runs.allocator import keep_freed_memory
+from jaxrl.runs.arrays import to_arrays
 from jaxrl.runs.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.memory import check_fits
@@ -72,7 +73,7 @@ class Trainer:
         step = int(np.max(state.updates)) * self.config.steps_per_update
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(state.params)):
             raise RunError(f"a weight is not finite at step {step}, so the state was not saved")
-        items = pack(self._loop, state)
+        items = pack(self._loop, state, to_arrays(self._loop.env.snapshot(state.env)))
         checkpoints = Checkpoints(Path(path).expanduser())
         if others := checkpoints.strangers():
             raise InputError(f"{path} holds other files, such as {others[0]}")
@@ -96,7 +97,7 @@ class Trainer:
         """The newest whole state that `save` wrote there, with its emulators rebuilt."""
         checkpoint = self._newest(Checkpoints(Path(path).expanduser()))
         like = jax.eval_shape(self.init, jax.random.key(0))
-        return unpack(self._loop, like, checkpoint.items, [checkpoint.replay])
+        return unpack(self._loop, like, checkpoint.items, checkpoint.replay)
 
     def _newest(self, checkpoints: Checkpoints) -> Checkpoint:
         checkpoint = checkpoints.load_newest()

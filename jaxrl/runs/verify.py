@@ -8,6 +8,7 @@ from jaxrl.runs.folder import Record, RunFolder, Start
 from jaxrl.runs.lanes import Lanes
 from jaxrl.runs.launch import point_of
 from jaxrl.runs.logs import read_fingerprints
+from jaxrl.runs.placement import count_devices
 from jaxrl.runs.provenance import machine
 from jaxrl.runs.signals import held_signals
 from jaxrl.settings import flatten
@@ -19,10 +20,12 @@ def verify(path: Path, steps: int | None = None) -> str:
     config, record = folder.config(), folder.record()
     expected = _expected(folder, steps, config.steps_per_update)
     point, last = point_of(config, record.sweep), max(expected)
+    count = len(config.seeds) * len(record.sweep or [{}])
+    devices = count_devices(None, record.starts[0].devices, count, config.shards)
 
     def lanes_at(step: int) -> Lanes:
         total_steps = _start_at(record, step).total_steps
-        lanes = Lanes(config.replace({"total_steps": total_steps}), record.sweep)
+        lanes = Lanes(config.replace({"total_steps": total_steps}), record.sweep, devices)
         lanes.compile()
         return lanes
 
@@ -42,11 +45,11 @@ def verify(path: Path, steps: int | None = None) -> str:
                 if odd := [
                     seed for seed, value in expected[step].items() if found.get(seed) != value
                 ]:
-                    lanes.loop.env.close(state.env)
-                    raise RunError(_mismatch(record, odd, agreed, step))
+                    lanes.close(state)
+                    raise RunError(_mismatch(record, odd, agreed, step, devices))
                 say(f"step {step}: identical")
                 agreed = step
-        lanes.loop.env.close(state.env)
+        lanes.close(state)
     return f"identical: {len(expected)} checkpoints of {path}, up to step {last}"
 
 
@@ -72,8 +75,8 @@ def _start_at(record: Record, step: int) -> Start:
     )
 
 
-def _mismatch(record: Record, seeds: list[int], agreed: int, step: int) -> str:
-    now = flatten(machine())
+def _mismatch(record: Record, seeds: list[int], agreed: int, step: int, devices: int) -> str:
+    now = flatten(machine()) | {"devices": devices}
     changes = {
         f"{key} was {then.get(key)} and is {value}"
         for then in (flatten(start.model_dump()) for start in record.starts if start.step < step)
