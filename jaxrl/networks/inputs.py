@@ -12,7 +12,8 @@ def scale(obs: jax.Array) -> jax.Array:
 
 def center(frames: jax.Array) -> jax.Array:
     """Each pixel less its mean over the stack of frames, which leaves only what moves."""
-    return frames - frames.mean(-1, keepdims=True)
+    # Unlike a reduction over so short an axis, this fuses with the code that makes the frames.
+    return frames - jnp.expand_dims(sum(jnp.unstack(frames, axis=-1)) / frames.shape[-1], -1)
 
 
 def normalize(obs: jax.Array, seen: Moments) -> jax.Array:

@@ -23,4 +23,4 @@ def restack(frames: Frames, place: jax.Array, num_envs: int, depth: int) -> jax.
     for _ in range(depth - 1):
         before = (places[0] - num_envs) % len(frames.newest)
         places.insert(0, jnp.where(frames.refilled[places[0]], places[0], before))
-    return jnp.moveaxis(frames.newest[jnp.stack(places)], 0, -1)
+    return jnp.stack([frames.newest[place] for place in places], -1)
