@@ -30,6 +30,19 @@ SMALL = {
     "network.hidden_sizes": 8,
     "network.shared": True,
 }
+BREAKOUT = {
+    "env.id": "Breakout-v5",
+    "env.num_envs": 2,
+    "env.frame_size": 16,
+    "total_steps": 1280,
+    "checkpoint_every": 256,
+    "log_every": 100,
+    "agent.rollout_length": 32,
+    "agent.epochs": 1,
+    "agent.num_minibatches": 1,
+    "network.torso": "mlp",
+    "network.hidden_sizes": 8,
+}
 
 
 def small_config(**changes):

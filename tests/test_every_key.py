@@ -25,6 +25,8 @@ CASES = [(preset, "agent.") for preset in PRESETS.values()] + [
     ("ppo/pong", "network.center_frames"),
     ("ppo/pong", "env."),
     ("ppo/pong", "total_steps"),
+    ("ppo/pong", "network.dtype"),
+    ("a2c/cartpole", ("shards", "half_batches", "lag")),
 ]
 
 
@@ -40,6 +42,8 @@ def another(config, key):
         return "ppo" if value == OTHERS[key] else OTHERS[key]
     if value is None:
         return 0.5
+    if key == "lag":
+        return 1
     if isinstance(value, str):
         section, name = key.split(".")
         choices = typing.get_args(type(getattr(config, section)).model_fields[name].annotation)

@@ -6,10 +6,12 @@ import numpy as np
 import probes
 import pytest
 from helpers import identical
-from learners import config_for, first_rollout, trained
+from jax.flatten_util import ravel_pytree
+from learners import KEY, config_for, first_rollout, trained
 
 import jaxrl
 from jaxrl.agents import a2c, batch
+from jaxrl.registry import with_factories
 
 
 def test_ppo_starts_each_update_on_policy_even_with_a_memory():
@@ -91,3 +93,22 @@ def test_micro_batches_add_up_to_the_whole_gradient(monkeypatch):
     mean = obs.sum((2, 3, 4))[valid].mean()
     assert sizes == [batch.MICRO_BATCH_ROWS]
     np.testing.assert_allclose([gradient, means["loss"]], [6 * mean, 9 * mean], rtol=1e-5)
+
+
+def test_a2c_takes_the_same_step_without_a_second_forward_pass():
+    settings = {"env.frame_size": 36, "env.num_envs": 8, "network.memory": "lstm"}
+    config = jaxrl.load_config("a2c/atari", settings)
+
+    def step_and_arithmetic(agent):
+        loop, state, rollout = first_rollout(with_factories(config, agent=agent), None)
+        loop.env.close(state.env)
+        update = jax.jit(loop.agent.update).lower(state.agent, rollout, KEY, 0).compile()
+        after = update(state.agent, rollout, KEY, 0)[0]
+        step = ravel_pytree(after.params)[0] - ravel_pytree(state.params)[0]
+        return step, update.as_text().count(" dot(")
+
+    (step, products), (plain_step, plain_products) = map(
+        step_and_arithmetic, [None, jaxrl.make_agent]
+    )
+    assert np.linalg.norm(step - plain_step) < 0.01 * np.linalg.norm(plain_step)
+    assert products == plain_products - 4  # Three convolutions and a dense layer.

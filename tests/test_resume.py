@@ -9,6 +9,7 @@ import pytest
 import soak
 from common import command, rows, summary, words
 from helpers import (
+    BREAKOUT,
     SMALL,
     cli,
     contents,
@@ -21,19 +22,6 @@ from helpers import (
 
 import jaxrl
 
-BREAKOUT = {
-    "env.id": "Breakout-v5",
-    "env.num_envs": 2,
-    "env.frame_size": 16,
-    "total_steps": 1280,
-    "checkpoint_every": 256,
-    "log_every": 100,
-    "agent.rollout_length": 32,
-    "agent.epochs": 1,
-    "agent.num_minibatches": 1,
-    "network.torso": "mlp",
-    "network.hidden_sizes": 8,
-}
 LSTM_AND_SEEDS = {"network.memory": "lstm", "seeds": "0,1"}
 
 

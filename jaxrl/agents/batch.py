@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxrl import across
 from jaxrl.errors import InputError
 from jaxrl.settings import Config
-from jaxrl.types import Key, Metrics, Tree
+from jaxrl.types import Key, Metrics, Rollout, Tree
 
 # Rows of images whose activations fit in a CPU's cache.
 MICRO_BATCH_ROWS = 48
@@ -46,6 +46,11 @@ class Batch(NamedTuple):
     records: Tree = None  # Of the layers' outputs in acting, while the weights are still the same.
 
 
+def acted_on(rollout: Rollout) -> jax.Array:
+    """`valid`, for all T + 1 timesteps."""
+    return jnp.pad(rollout.valid, [(0, 1), (0, 0)])
+
+
 def as_columns(batch: R) -> R:
     """Makes every row a column of its own, unless a memory ties it to the rows before."""
     if jax.tree.leaves(batch.memory):
@@ -54,7 +59,9 @@ def as_columns(batch: R) -> R:
 
 
 def take(batch: R, columns: jax.Array) -> R:
-    return jax.tree.map(lambda x: x.at[:, columns].get(mode="promise_in_bounds"), batch)
+    """The batch's `obs` may still have the rollout's last step: cutting that off would copy them."""
+    taken = jax.tree.map(lambda x: x.at[:, columns].get(mode="promise_in_bounds"), batch)
+    return jax.tree.map(lambda x: x[: len(batch.valid)], taken)
 
 
 def check_minibatches(config: Config, count: int) -> None:

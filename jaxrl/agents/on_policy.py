@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from jaxrl.agents.batch import Batch, mean_gradient
+from jaxrl.agents.batch import Batch, acted_on, mean_gradient
 from jaxrl.agents.descent import make_descent
 from jaxrl.moments import explained_variance
 from jaxrl.networks import Network, Outputs, look
@@ -113,7 +113,7 @@ class Learner:
             memory=jax.tree.map(lambda x: x[None], rollout.memory),
             records=extras.records,
         )
-        params = self.network.observe(state.params, batch.obs, batch.valid)
+        params = self.network.observe(state.params, timesteps.obs, acted_on(rollout))
         return state._replace(params=params), batch
 
     def descend(self, state: State, batch: Batch, step: jax.Array) -> tuple[State, Metrics]:

@@ -49,7 +49,7 @@ def make(config: Config, env: Env, *additions: Any) -> Agent:
 
     def update(state: State, rollout: Rollout, key: Key, step: jax.Array) -> tuple[State, Metrics]:
         state, batch = learner.prepare(state, rollout, settings.gae_lambda)
-        batch = as_columns(batch)
+        batch = as_columns(batch._replace(obs=rollout.timesteps.obs))
         bonus = settings.balance_coef * _rarity(batch, env.action_spec)
 
         def descend(state: State, columns: jax.Array) -> tuple[State, Metrics]:

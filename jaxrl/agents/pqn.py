@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.batch import as_columns, check_minibatches, mean_gradient, shuffled_columns, take
+from jaxrl.agents.batch import (
+    acted_on,
+    as_columns,
+    check_minibatches,
+    mean_gradient,
+    shuffled_columns,
+    take,
+)
 from jaxrl.agents.descent import make_descent
 from jaxrl.agents.epsilon_greedy import EpsilonSettings, epsilon_greedy
 from jaxrl.agents.on_policy import State
@@ -65,7 +72,7 @@ def make(config: Config, env: Env) -> Agent:
         final_q = look(network, params, memory, final)[0]["q"]
         max_q = jnp.concatenate([extras.max_q, final_q.max(-1)[None]])
         target = q_lambda(timesteps, max_q, settings.gamma, settings.q_lambda)
-        obs, first = jax.tree.map(lambda x: x[:-1], (timesteps.obs, timesteps.first))
+        obs, first = timesteps.obs, timesteps.first[:-1]
         memory = jax.tree.map(lambda x: x[None], rollout.memory)
         return Batch(obs, first, rollout.actions, target, rollout.valid, memory)
 
@@ -77,7 +84,8 @@ def make(config: Config, env: Env) -> Agent:
 
     def update(state: State, rollout: Rollout, key: Key, step: jax.Array) -> tuple[State, Metrics]:
         batch = as_columns(prepare(state.params, rollout))
-        state = state._replace(params=network.observe(state.params, batch.obs, batch.valid))
+        params = network.observe(state.params, rollout.timesteps.obs, acted_on(rollout))
+        state = state._replace(params=params)
 
         def descend(state: State, columns: jax.Array) -> tuple[State, Metrics]:
             grads, metrics = mean_gradient(row_terms, state.params, take(batch, columns))

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl import registry
 from jaxrl.errors import InputError
-from jaxrl.moments import empty_moments, merge, moments
+from jaxrl.moments import Moments, empty_moments, merge, moments
 from jaxrl.networks import inputs
 from jaxrl.networks.records import RECORDS
 from jaxrl.settings import Config
@@ -68,10 +68,17 @@ def make_model(
     def observe(params: Tree, obs: Tree, valid: jax.Array) -> Tree:
         if not settings.normalize_observations:
             return params
-        seen = jax.tree.map(lambda x, old: merge(old, moments(x, valid)), obs, params["seen"])
+        seen = jax.tree.map(lambda x, old: _include(old, x, valid), obs, params["seen"])
         return params | {"seen": seen}
 
     return Model(init, apply, observe)
+
+
+def _include(seen: Moments, obs: jax.Array, valid: jax.Array) -> Moments:
+    if obs.ndim - valid.ndim < 3:
+        return merge(seen, moments(obs, valid))
+    # Images go a step at a time, or XLA would make a copy of the whole rollout in floats.
+    return jax.lax.scan(lambda old, row: (merge(old, moments(*row)), None), seen, (obs, valid))[0]
 
 
 def head(name: str, size: int, gain: float = 1.0) -> nn.Module:
