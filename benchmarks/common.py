@@ -2,10 +2,13 @@
 
 import csv
 import json
+import multiprocessing
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +23,19 @@ def words(settings: Mapping[str, Any]) -> list[str]:
     return [f"{key}={value}" for key, value in settings.items()]
 
 
-def timed(arguments: list[str]) -> tuple[float, str]:
+def timed(arguments: list[str], **variables: str) -> tuple[float, str]:
     """The seconds that a process takes from its start to its exit, and its standard output."""
     began = time.monotonic()
-    result = subprocess.run(arguments, capture_output=True, text=True)
+    result = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | variables)
     if result.returncode:
         raise RuntimeError(f"{arguments} exited with {result.returncode}:\n{result.stderr}")
     return time.monotonic() - began, result.stdout
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls it in a new process, whose memory and hold on the device end with it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def rows(path: Path) -> list[dict[str, str]]:

@@ -93,12 +93,15 @@ def _ppo(library: Any, config: Any) -> Any:
 def _dqn(library: Any, config: Any) -> Any:
     agent = config.agent
     steps_per_gradient = config.steps_per_update // agent.gradient_steps
+    own = {"max_grad_norm": agent.max_grad_norm}
+    if library.__name__ == "sbx":  # It cannot clip a gradient, and its dense layer is narrower.
+        own = {"policy_kwargs": {"net_arch": [512]}}
     return library.DQN(
         **_off_policy(config),
         target_update_interval=agent.target_period * steps_per_gradient,
         exploration_initial_eps=agent.epsilon_start,
         exploration_final_eps=agent.epsilon_end,
-        max_grad_norm=agent.max_grad_norm,
+        **own,
     )
 
 

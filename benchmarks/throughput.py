@@ -6,16 +6,12 @@ the machine's load falls on all. The other libraries come with the `bench` extra
 
 import argparse
 import json
-import multiprocessing
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-from common import describe_machine
+from common import alone, describe_machine
 from timing import Case, Figures, limits, measure
 
 from jaxrl.runs.provenance import machine
@@ -34,19 +30,15 @@ LARGE_SAC = SAC | {
     "agent.rollout_length": 1,
     "agent.gradient_steps": 1,
 }
+# SBX has no A2C, and its PPO cannot share a torso between actor and critic.
 CASES = {
     "ppo/atari": Case("ppo/atari", 1, 5, {}, (SB3,)),
     "a2c/atari": Case("a2c/atari", 10, 100, {}, (SB3,)),
-    "dqn/atari": Case("dqn/atari", 80, 300, LATE_DQN, (SB3,)),
+    "dqn/atari": Case("dqn/atari", 80, 300, LATE_DQN, (SB3, SBX)),
     "sac/pendulum": Case("sac/pendulum", 40, 300, SAC, (SB3, SBX)),
     "sac/pendulum-256": Case("sac/pendulum", 200, 1000, LARGE_SAC, (SB3, SBX)),
     "ppo/cartpole": Case("ppo/cartpole", 0, 30, {"env.backend": "jax", "seeds": "0-31"}, (REJAX,)),
 }
-
-
-def alone(function: Callable[..., Figures], *arguments: Any) -> Figures:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def _describe(rounds: list[Figures], ours: list[Figures]) -> str:

@@ -22,16 +22,16 @@ def play(act: Act, step: halves.Step, start: Position, key: Key, steps: jax.Arra
         (env, timestep, memory, rows), (index, key, count) = carry, row
         action, memory, extras = act(memory, timestep, key, count)
         env, timestep = step(env, action)
-        return (env, timestep, memory, _write(rows, index + 1, timestep)), (action, extras)
+        return (env, timestep, memory, _write(rows, timestep, index + 1)), (action, extras)
 
     length = len(steps)
-    (env, timestep, memory, rows), moves = lax.scan(
+    (env, timestep, memory, rows), (actions, extras) = lax.scan(
         move,
         (start.env, start.timestep, start.memory, _rows(start.timestep, length + 1)),
         (jnp.arange(length), jax.random.split(key, length), steps),
     )
     return _scored(
-        Position(env, timestep, memory, start.tally), Rollout(rows, *moves, start.memory)
+        Position(env, timestep, memory, start.tally), Rollout(rows, actions, extras, start.memory)
     )
 
 
@@ -47,28 +47,31 @@ def play_in_turns(
         action, memory, extras = act(memory, timestep, keys[turn], steps[turn // 2])
         return (step.send(env, action), memory), (action, extras)
 
-    def take_turn(carry: Tree, turn: jax.Array) -> tuple[Tree, Tree]:
-        resting, (earlier, memory), rows = carry
-        busy, move = begin(resting, turn)
-        env, timestep = step.receive(earlier, busy[0])
-        return ((env, timestep, memory), busy, _write(rows, turn + 1, timestep)), move
+    def end(busy: Tree, after: Tree, rows: TimeStep, turn: jax.Array | int) -> tuple[Tree, Tree]:
+        env, timestep = step.receive(busy[0], after[0])
+        rows = _write(rows, timestep, turn // 2 + 1, turn % 2 * len(timestep.first))
+        return (env, timestep, busy[1]), rows
 
-    first, second = zip(
-        start.env, halves.cut(start.timestep), halves.cut(start.memory), strict=True
-    )
+    def take_turn(carry: Tree, turn: jax.Array) -> tuple[Tree, Tree]:
+        resting, earlier, rows = carry
+        busy, move = begin(resting, turn)
+        resting, rows = end(earlier, busy, rows, turn - 1)
+        return (resting, busy, rows), move
+
+    first, second = zip(start.env, *map(halves.cut, (start.timestep, start.memory)), strict=True)
     busy, opening = begin(first, 0)
-    rows = _write(_rows(first[1], turns + 2), 1, second[1])
-    (first, (busy, memory), rows), moves = lax.scan(
-        take_turn, (second, busy, rows), jnp.arange(1, turns)
+    (first, busy, rows), moves = lax.scan(
+        take_turn, (second, busy, _rows(start.timestep, len(steps) + 1)), jnp.arange(1, turns)
     )
-    env, timestep = step.receive(busy, busy)
-    moves = halves.join(jax.tree.map(lambda x: x[None], opening), moves)
-    rows, actions, extras = jax.tree.map(
-        lambda x: x.reshape(len(x) // 2, 2 * x.shape[1], *x.shape[2:]),
-        (_write(rows, turns + 1, timestep), *moves),
+    second, rows = end(busy, busy, rows, turns - 1)
+    actions, extras = jax.tree.map(
+        lambda x, xs: jnp.concatenate([x[None], xs]).reshape(len(steps), -1, *x.shape[1:]),
+        opening,
+        moves,
     )
-    end = Position((first[0], env), *halves.join(first[1:], (timestep, memory)), start.tally)
-    return _scored(end, Rollout(rows, actions, extras, start.memory))
+    timestep, memory = halves.join(first[1:], second[1:])
+    position = Position((first[0], second[0]), timestep, memory, start.tally)
+    return _scored(position, Rollout(rows, actions, extras, start.memory))
 
 
 def _rows(first: TimeStep, count: int) -> TimeStep:
@@ -76,8 +79,12 @@ def _rows(first: TimeStep, count: int) -> TimeStep:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), first)
 
 
-def _write(rows: TimeStep, index: jax.Array | int, row: TimeStep) -> TimeStep:
-    return jax.tree.map(lambda xs, x: lax.dynamic_update_index_in_dim(xs, x, index, 0), rows, row)
+def _write(rows: TimeStep, new: TimeStep, row: Tree, column: Tree = 0) -> TimeStep:
+    def write(xs: jax.Array, x: jax.Array) -> jax.Array:
+        corner = (row, column, *[0] * x.ndim)[: xs.ndim]
+        return lax.dynamic_update_slice(xs, x[None], corner, allow_negative_indices=False)
+
+    return jax.tree.map(write, rows, new)
 
 
 def _scored(end: Position, rollout: Rollout) -> Played:

@@ -148,3 +148,12 @@ def test_environments_that_do_not_divide_are_refused():
         ValueError, match=r"num_envs = 8 should be a multiple of 6 \(shards = 3 x 2"
     ):
         jaxrl.load_config("ppo/pong", {"shards": 3, "half_batches": True})
+
+
+@pytest.mark.parametrize("more", [{}, {"seeds": "0,1", "half_batches": True}])
+def test_a_rollout_is_never_copied(more):
+    settings = {"env.num_envs": 16, "agent.rollout_length": 2048, "agent.num_minibatches": 128}
+    lanes = Lanes(jaxrl.load_config("ppo/pong", settings | more), [])
+    lanes.compile()
+    play, learn = lanes._play.memory_analysis(), lanes._learn.memory_analysis()
+    assert max(play.temp_size_in_bytes, learn.temp_size_in_bytes) < play.output_size_in_bytes / 2

@@ -59,7 +59,7 @@ def as_columns(batch: R) -> R:
 
 
 def take(batch: R, columns: jax.Array) -> R:
-    """The batch's `obs` may still have the rollout's last step: cutting that off would copy them."""
+    """Its `obs` may still have the rollout's last step: cutting that off would copy them."""
     taken = jax.tree.map(lambda x: x.at[:, columns].get(mode="promise_in_bounds"), batch)
     return jax.tree.map(lambda x: x[: len(batch.valid)], taken)
 

@@ -1,7 +1,7 @@
 """What PPO, A2C and REINFORCE share: acting, value targets and one step of the optimiser."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import chex
@@ -63,7 +63,8 @@ class Learner:
     loss: Loss
     custom_network: Network | None = None
     extra_loss: ExtraLoss | None = None
-    reuse_acting: bool = False  # Only right if a gradient is taken at the weights that acted.
+    # Only right if the gradient is taken at the weights that acted.
+    reuse_acting: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         assert isinstance(self.config.agent, OnPolicySettings)

@@ -77,8 +77,9 @@ def make_model(
 def _include(seen: Moments, obs: jax.Array, valid: jax.Array) -> Moments:
     if obs.ndim - valid.ndim < 3:
         return merge(seen, moments(obs, valid))
+    obs, valid = jnp.asarray(obs), jnp.asarray(valid)
     # Images go a step at a time, or XLA would make a copy of the whole rollout in floats.
-    return jax.lax.scan(lambda old, row: (merge(old, moments(*row)), None), seen, (obs, valid))[0]
+    return jax.lax.fori_loop(0, len(obs), lambda t, x: merge(x, moments(obs[t], valid[t])), seen)
 
 
 def head(name: str, size: int, gain: float = 1.0) -> nn.Module:
