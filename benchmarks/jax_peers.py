@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-import gymnax
 import rejax
 from gymnax.wrappers.compat import LegacyStepAPIWrapper
+
+
+class OlderEnv(LegacyStepAPIWrapper):
+    def __deepcopy__(self, memo: Any) -> "OlderEnv":
+        return self  # rejax copies its settings, which sends this wrapper into endless recursion.
 
 
 def rejax_train(config: Any) -> Callable[..., Any]:
     agent, network = config.agent, config.network
     algorithm = rejax.PPO.create(
-        env=LegacyStepAPIWrapper(gymnax.make(config.env.id)[0]),
+        env=config.env.id,
         agent_kwargs={"activation": network.activation, "hidden_layer_sizes": network.hidden_sizes},
         total_timesteps=config.total_steps,
         eval_freq=config.total_steps,
@@ -28,6 +32,6 @@ def rejax_train(config: Any) -> Callable[..., Any]:
         ent_coef=agent.entropy_coef,
         max_grad_norm=agent.max_grad_norm,
     )
-    # jaxrl's side does not evaluate either.
-    algorithm = algorithm.replace(eval_callback=lambda *_: ())
+    # rejax expects gymnax's older step. And jaxrl's side does not evaluate either.
+    algorithm = algorithm.replace(env=OlderEnv(algorithm.env), eval_callback=lambda *_: ())
     return lambda key: algorithm.train(key)[0].actor_ts.params

@@ -112,3 +112,11 @@ def test_a2c_takes_the_same_step_without_a_second_forward_pass():
     )
     assert np.linalg.norm(step - plain_step) < 0.01 * np.linalg.norm(plain_step)
     assert products == plain_products - 4  # Three convolutions and a dense layer.
+
+
+@pytest.mark.parametrize("count", [1, 6, 4096, 5000])
+def test_each_epoch_takes_every_column_once_in_a_fair_order(count):
+    rows = batch.Batch(*[None] * len(batch.Batch._fields))._replace(valid=np.ones((1, count)))
+    orders = np.asarray(batch.shuffled_columns(rows, KEY, 300, 1))
+    assert (np.sort(orders) == np.arange(count)).all()
+    np.testing.assert_allclose(orders.mean(0), (count - 1) / 2, atol=0.1 * count)

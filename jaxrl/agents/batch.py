@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import jax
@@ -76,8 +77,19 @@ def check_minibatches(config: Config, count: int) -> None:
 def shuffled_columns(batch: Rows, key: Key, epochs: int, minibatches: int) -> jax.Array:
     """A row of column indices for each gradient step."""
     count = batch.valid.shape[1]
-    orders = jax.vmap(lambda k: jax.random.permutation(k, count))(jax.random.split(key, epochs))
+    orders = jax.vmap(partial(_permutation, count=count))(jax.random.split(key, epochs))
     return orders.reshape(epochs * minibatches, -1)
+
+
+def _permutation(key: Key, count: int) -> jax.Array:
+    """Sorts random numbers whose last bits are the index: a CPU is slow to sort pairs."""
+    index_bits = (count - 1).bit_length()
+    if index_bits > 12:  # The random bits that are left would often tie.
+        return jax.random.permutation(key, count)
+    tagged = jax.random.bits(key, (count,), jnp.uint32) << index_bits | jnp.arange(
+        count, dtype=jnp.uint32
+    )
+    return (jnp.sort(tagged, stable=False) % 2**index_bits).astype(jnp.int32)
 
 
 def mean_gradient(
