@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 
 from jaxrl import across
 from jaxrl.errors import InputError
@@ -107,26 +108,39 @@ def mean_gradient(
         means = {name: jnp.where(part.valid, x, 0).sum() / count for name, x in terms.items()}
         return means["loss"], means
 
-    gradient = jax.grad(share, has_aux=True)
-    parts = _count_micro_batches(batch)
-    if parts == 1:
-        grads, means = gradient(params, batch)
-        return grads, across.mean(means)
-
-    def accumulate(total: Tree, part: R) -> tuple[Tree, Metrics]:
+    def add_up(total: Tree, part: R) -> tuple[Tree, Metrics]:
         grads, means = gradient(params, part)
         return jax.tree.map(jnp.add, total, grads), means
 
-    split = jax.tree.map(lambda x: x.reshape(len(x), parts, -1, *x.shape[2:]).swapaxes(0, 1), batch)
-    grads, means = jax.lax.scan(accumulate, jax.tree.map(jnp.zeros_like, params), split)
-    return grads, across.mean(jax.tree.map(jnp.sum, means))
+    def in_micro_batches() -> tuple[Tree, Metrics]:
+        parts = _count_micro_batches(batch)
+        if parts == 1:
+            return gradient(params, batch)
+        split = jax.tree.map(
+            lambda x: x.reshape(len(x), parts, -1, *x.shape[2:]).swapaxes(0, 1), batch
+        )
+        grads, means = jax.lax.scan(add_up, jax.tree.map(jnp.zeros_like, params), split)
+        return grads, jax.tree.map(jnp.sum, means)
+
+    gradient = jax.grad(share, has_aux=True)
+    images = any(leaf.ndim == 5 for leaf in jax.tree.leaves(batch.obs))
+    if images and jax.default_backend() == "cpu":
+        grads, means = _seed_by_seed(in_micro_batches)
+    else:
+        grads, means = gradient(params, batch)
+    return grads, across.mean(means)
 
 
 def _count_micro_batches(batch: Rows) -> int:
-    images = any(leaf.ndim == 5 for leaf in jax.tree.leaves(batch.obs))
-    if not images or jax.default_backend() != "cpu":
-        return 1
     columns = batch.valid.shape[1]
     even_splits = (parts for parts in range(1, columns + 1) if columns % parts == 0)
     ideal = batch.valid.size / MICRO_BATCH_ROWS
     return min(even_splits, key=lambda parts: abs(math.log(parts / ideal)))
+
+
+def _seed_by_seed(function: Callable[[], Tree]) -> Tree:
+    """`function()`, as a loop under vmap: all the seeds at once would not fit in the cache."""
+    # Whatever the function closes over becomes an argument, as a custom vmap needs.
+    program, shapes = jax.make_jaxpr(function, return_shape=True)()
+    evaluate = sequential_vmap(partial(jax.core.eval_jaxpr, program.jaxpr))
+    return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(program.consts))

@@ -28,7 +28,8 @@ def _unflatten(fields: Fields, axes: tuple[int, ...]) -> Fields:
 def _arrive(frames: jax.Array | None, results: Tree) -> tuple[State, TimeStep]:
     handle, info = results
     if frames is not None:
-        frames = info["obs"] = stacks.push(frames, info["obs"], info.pop("refilled"))
+        frames = stacks.push(frames, info["obs"], info.pop("refilled"))
+        info["obs"] = jnp.copy(frames)  # So that a caller may donate both.
     timestep = TimeStep(*[info.pop(name) for name in TimeStep._fields[:-1]], info=info)  # type: ignore[misc]
     return State(handle, frames), timestep
 

@@ -26,6 +26,7 @@ class Conv(nn.Module):
     size: int
     stride: int = 1
     padding: int = 0
+    centered: bool = False  # Sees each pixel less its mean over the channels.
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -33,6 +34,8 @@ class Conv(nn.Module):
             "kernel", orthogonal, (self.size, self.size, x.shape[-1], self.features)
         )
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        if self.centered:  # That is linear, so the kernel can bear it in place of every image.
+            kernel -= kernel.mean(2, keepdims=True)
         x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
         convolve = patch_conv if jax.default_backend() == "cpu" else native_conv
         y = convolve(x, kernel.astype(x.dtype), self.stride) + bias.astype(x.dtype)

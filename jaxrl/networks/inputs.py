@@ -10,12 +10,6 @@ def scale(obs: jax.Array) -> jax.Array:
     return obs.astype(jnp.float32) / 255 if obs.dtype == jnp.uint8 else obs
 
 
-def center(frames: jax.Array) -> jax.Array:
-    """Each pixel less its mean over the stack of frames, which leaves only what moves."""
-    # Unlike a reduction over so short an axis, this fuses with the code that makes the frames.
-    return frames - jnp.expand_dims(sum(jnp.unstack(frames, axis=-1)) / frames.shape[-1], -1)
-
-
 def normalize(obs: jax.Array, seen: Moments) -> jax.Array:
     """Zero until something has been seen, so that the first rollout is random play."""
     rows, mean, variance = jax.lax.stop_gradient(seen)

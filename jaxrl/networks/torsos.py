@@ -11,7 +11,6 @@ from pydantic import Field
 
 from jaxrl.errors import InputError
 from jaxrl.networks.conv import Conv, orthogonal
-from jaxrl.networks.inputs import center
 from jaxrl.networks.records import recorded
 from jaxrl.registry import Component, components
 from jaxrl.settings import AS_LIST, NetworkSettings, Size
@@ -67,9 +66,9 @@ class Cnn(nn.Module):
         smallest = 1
         for _, size, stride in reversed(self.layers):
             smallest = (smallest - 1) * stride + size
-        x = _images(obs, smallest, self.center_frames).astype(self.dtype)
-        for layer in self.layers:
-            x = self.activation(Conv(*layer)(x))
+        x = _images(obs, smallest).astype(self.dtype)
+        for index, layer in enumerate(self.layers):
+            x = self.activation(Conv(*layer, centered=self.center_frames and index == 0)(x))
         return Mlp((self.features,), self.activation, self.dtype)(x)
 
 
@@ -82,23 +81,24 @@ class Impala(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
-        x = _images(obs, 1, self.center_frames).astype(self.dtype)
-        for filters in (16, 32, 32):
-            x = nn.max_pool(Conv(filters, 3, padding=1)(x), (3, 3), (2, 2), "SAME")
+        x = _images(obs, 1).astype(self.dtype)
+        for index, filters in enumerate((16, 32, 32)):
+            x = Conv(filters, 3, padding=1, centered=self.center_frames and index == 0)(x)
+            x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
             for _ in range(2):
                 inner = Conv(filters, 3, padding=1)(self.activation(x))
                 x += Conv(filters, 3, padding=1)(self.activation(inner))
         return Mlp((256,), self.activation, self.dtype)(self.activation(x))
 
 
-def _images(obs: Any, smallest: int, centered: bool) -> jax.Array:
+def _images(obs: Any, smallest: int) -> jax.Array:
     if getattr(obs, "ndim", 0) != 4 or min(obs.shape[1:3]) < smallest:
         shapes = jax.tree.map(lambda leaf: leaf.shape[1:], obs)
         raise InputError(
             f"network.torso: this torso needs images of at least {smallest}x{smallest} pixels, "
             f"and the observations have shape {shapes}; 'mlp' takes any shape"
         )
-    return center(obs) if centered else obs
+    return obs
 
 
 def _activation(settings: LayerSettings) -> Activation:
