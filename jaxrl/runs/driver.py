@@ -48,9 +48,8 @@ class Driver:
         with progress_bar("training", done=self.leader.step, copies=copies) as bar:
             self._evaluate_if_due()
             while not all(journal.complete for journal in journals):
-                due = any(journal.checkpoint_due for journal in journals)
-                due, signal = hosts.largest(due, self.stop.heard)  # type: ignore[assignment]
-                self.stop.signal = self.stop.signal or signal
+                mine = any(journal.checkpoint_due for journal in journals)
+                due, self.stop.signal = hosts.largest(mine, self.stop.heard)
                 if due:
                     self._save()
                 self.stop.check()

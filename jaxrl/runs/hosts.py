@@ -68,6 +68,11 @@ def leads() -> bool:
     return not several() or jax.process_index() == 0
 
 
+def lost_one(error: Exception) -> bool:
+    """Whether it is how Gloo, which links CPUs, reports a closed connection."""
+    return several() and "Gloo" in str(error)
+
+
 def largest(*numbers: int) -> list[int]:
     """Of each number, over the hosts."""
     return process_allgather(np.array(numbers)).max(0).tolist() if several() else list(numbers)

@@ -80,10 +80,8 @@ def resume(path: Path, overrides: Mapping[str, Any], devices: int | None) -> lis
 
 def _launch(members: Members, sweep: list[Point], devices: int | None) -> list[RunFolder]:
     started = time.monotonic()
-    folders, config = (
-        [folder for folder, _ in members.values()],
-        next(iter(members.values())).config,
-    )
+    folders = [folder for folder, _ in members.values()]
+    config = next(iter(members.values())).config
     if config.deterministic:
         request_determinism()
     facts = config.flat() | {"env.threads": None, "the sweep": sweep}
@@ -91,10 +89,8 @@ def _launch(members: Members, sweep: list[Point], devices: int | None) -> list[R
     if _has_work(members, sweep):
         check_installed(config)
         before = folders[0].record().starts[-1].devices if folders[0].holds_run() else None
-        devices = count_devices(
-            devices, before, len(config.seeds) * len(sweep or [{}]), config.shards
-        )
-        lanes = Lanes(config, sweep, devices)
+        copies = len(config.seeds) * len(sweep or [{}])
+        lanes = Lanes(config, sweep, count_devices(devices, before, copies, config.shards))
         with held_signals() as stop, contextlib.ExitStack() as locks:
             for folder in folders if hosts.leads() else []:
                 locks.enter_context(folder.locked())
@@ -158,11 +154,7 @@ def _train(
                     journal.write_summary("failed", error=str(error))
         if isinstance(error, OSError) and error.errno:
             raise RunError(f"the run cannot go on: {error}; its checkpoints are kept") from error
-        if (
-            hosts.several()
-            and not isinstance(error, InputError | RunError)
-            and "Gloo" in str(error)
-        ):
+        if hosts.lost_one(error):
             raise RunError("another of the run's processes has gone; resume them all") from error
         raise
 
