@@ -1,14 +1,11 @@
 """How soon `ppo/pong` starts, and what ten times the environments or seeds cost."""
 
 import argparse
-import os
-import subprocess
+import sys
 import tempfile
-import time
-from pathlib import Path
 from statistics import median
 
-from common import alone, command, describe_machine
+from common import alone, describe_machine, timed
 from timing import Case, measure
 
 # The small case runs for more updates, so that the machine's drift falls on it too.
@@ -18,25 +15,23 @@ CASES = {
     "10 seeds": Case("ppo/pong", 1, 3, {"seeds": "0-9"}),
 }
 
-
-def seconds_to_first_update(folder: Path, cache: Path) -> float:
-    """From the start of the process to its first line of progress, which follows a whole update."""
-    began, variables = time.monotonic(), os.environ | {"XDG_CACHE_HOME": str(cache)}
-    arguments = command("train", "ppo/pong", "--out", folder)
-    with subprocess.Popen(arguments, env=variables, stderr=subprocess.PIPE, text=True) as process:
-        trains = any(line.startswith("training") for line in process.stderr or ())
-        seconds = time.monotonic() - began
-        process.kill()
-    if not trains:
-        raise RuntimeError(f"{arguments} ended before its first update")
-    return seconds
+# The command line, ended at the moment that it would take its first step.
+UNTIL_FIRST_STEP = """
+import os
+from jaxrl import cli
+from jaxrl.runs.lanes import Lanes
+Lanes.advance = lambda *_: os._exit(0)
+cli.main()
+"""
 
 
 def starts(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        for index in range(1 + rounds):
-            seconds = seconds_to_first_update(Path(scratch, str(index)), Path(scratch, "cache"))
-            print(f"start {index + 1}: {seconds:.1f} s to the first update's end", flush=True)
+        for index in range(1, rounds + 2):
+            train = ["train", "ppo/pong", "--out", f"{scratch}/{index}"]
+            program = [sys.executable, "-c", UNTIL_FIRST_STEP, *train]
+            seconds, _ = timed(program, XDG_CACHE_HOME=f"{scratch}/cache")
+            print(f"start {index}: {seconds:.1f} s to the first step", flush=True)
 
 
 def growth(rounds: int) -> None:

@@ -66,9 +66,10 @@ def _command_line(config: Any, case: Case) -> Figures:
 
     compile_lanes = clocked("compiling", Lanes.compile)
 
-    def compile_and_clock(lanes: Any) -> None:
+    def compile_and_clock(lanes: Any, begin: Callable[[], Any]) -> Any:
         compile_lanes(lanes)
         lanes._play, lanes._learn = clocked("play", lanes._play), clocked("learning", lanes._learn)
+        return begin()
 
     with (
         tempfile.TemporaryDirectory() as folder,

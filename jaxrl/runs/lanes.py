@@ -51,7 +51,7 @@ class Lanes:
         self._keys = np.asarray(jax.vmap(lambda x: jax.random.key_data(jax.random.key(x)))(seeds))
         values = {key: np.repeat([p[key] for p in points], len(config.seeds)) for key in points[0]}
         self._values = placement.spread(jax.tree.map(lambda x: x.astype(np.float32), values))
-        self._helper = ThreadPoolExecutor(1)
+        self._helper = ThreadPoolExecutor(2)
 
         lanes, shards = placement.by_lane, placement.by_shard
         self._start = self._jit(programs.start, [lanes], shards)
@@ -87,11 +87,12 @@ class Lanes:
             return self.loop.agent.policy(state.agent)
         return self._copy_policy(self._values, state.updates, state.agent)
 
-    def compile(self) -> None:
-        # XLA compiles on one thread, and lets go of Python's lock meanwhile.
-        play, learn = self._traced
-        learning = self._helper.submit(learn.lower().compile)
-        self._play, self._learn = play.lower().compile(), learning.result()
+    def compile(self, meanwhile: Callable[[], Tree] = lambda: None) -> Tree:
+        """Gives the result of `meanwhile`, which can run because XLA lets go of Python's lock."""
+        jobs = [self._helper.submit(traced.lower().compile) for traced in self._traced]
+        result = meanwhile()
+        self._play, self._learn = (job.result() for job in jobs)
+        return result
 
     def init(self) -> TrainState:
         with original_errors():

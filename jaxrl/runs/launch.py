@@ -5,6 +5,7 @@ import os
 import shlex
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -132,9 +133,7 @@ def _train(
             journal.open(lanes.metric_names)
             verb = f"resuming from step {journal.step:,}" if journal.step else "starting"
             say(f"{verb} in {journal.folder.path}")
-        lanes.compile()
-        stop.check()
-        state = _restore(lanes, checkpoints, len(sweep) or 1, stop) if checkpoints else lanes.init()
+        state = lanes.compile(partial(_first_state, lanes, checkpoints, len(sweep) or 1, stop))
         del checkpoints
         with contextlib.ExitStack() as mirrors:
             for journal in leading:
@@ -173,9 +172,11 @@ def _newest_in_common(members: Members) -> dict[int, Checkpoint]:
             return found
 
 
-def _restore(
+def _first_state(
     lanes: Lanes, checkpoints: dict[int, Checkpoint], points: int, stop: StopRequest
 ) -> TrainState:
+    if not checkpoints:
+        return lanes.init()
     # A lane's rounding depends on the vmap's width but not on its neighbours. So a run that is
     # resumed without the rest of its sweep fills their lanes with copies of itself.
     filler = next(iter(checkpoints.values()))

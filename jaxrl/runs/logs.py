@@ -2,7 +2,6 @@
 
 import csv
 import os
-import struct
 import time
 import warnings
 from collections.abc import Iterable, Sequence
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX.proto import event_pb2, summary_pb2
-from tensorboardX.record_writer import masked_crc32c
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from jaxrl.errors import InputError
 from jaxrl.runs.files import sync
@@ -72,11 +71,10 @@ class Logs:
         self._add_event(seed, step=step, summary=summary_pb2.Summary(value=values))
 
     def _add_event(self, seed: int, **fields: Any) -> None:
-        # tensorboardX's own writer cannot append, and its thread would hide a full disk.
+        # TensorBoard's event writer cannot append, and its thread would hide a full disk.
         event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
-        parts = (struct.pack("<Q", len(event)), event)
         with (self.folder / _events_file(seed)).open("ab") as file:
-            file.write(b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))
+            RecordWriter(file).write(event)
 
 
 def read_episodes(folder: Path) -> np.ndarray:
