@@ -18,13 +18,14 @@ from jaxrl.config.changes import sweep_points
 from jaxrl.config.checking import read_count
 from jaxrl.config.files import describe, presets
 from jaxrl.errors import InputError, RunError
-from jaxrl.reports import write_report
+from jaxrl.reports import standings, write_report
 from jaxrl.runs import hosts, launch, screens
 from jaxrl.runs.assess import assess
 from jaxrl.runs.compile_cache import keep_compiled_programs
 from jaxrl.runs.display import say
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.policies import load_policies
+from jaxrl.runs.tournament import round_robin
 from jaxrl.runs.verify import verify as verify_run
 
 app = typer.Typer(
@@ -67,6 +68,9 @@ Plugins = Annotated[
 Seeds = Annotated[str | None, Option(metavar="LIST", help="Training seeds, such as 0,1,2 or 0-9.")]
 Which = Annotated[str, Option(metavar="latest|best|STEP", help="The checkpoint to play.")]
 Greedy = Annotated[bool, Option("--greedy", help="Always take the likeliest action.")]
+EvalSeed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the episodes.")]
+Video = Annotated[Path | None, Option(help="Record an episode as .mp4 or .gif.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Devices = Annotated[int | None, Option(metavar="N", help="Spread seeds, then shards, over N.")]
 Coordinator = Annotated[str | None, Option(metavar="HOST:PORT", help="Where process 0 listens.")]
 Processes = Annotated[int | None, Option(min=1, metavar="N", help="How many share this run.")]
@@ -152,11 +156,11 @@ def evaluate(
     folder: Folder,
     episodes: Annotated[int, Option(min=1, max=10**6, help="For each seed.")] = 10,
     seeds: Seeds = None,
-    eval_seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the episodes.")] = 0,
+    eval_seed: EvalSeed = 0,
     checkpoint: Which = "latest",
     greedy: Greedy = False,
-    video: Annotated[Path | None, Option(help="Record an episode as .mp4 or .gif.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    video: Video = None,
+    as_json: AsJson = False,
     plugin: Plugins = None,
 ) -> None:
     """Play whole episodes with a run's saved policies."""
@@ -186,6 +190,25 @@ def watch(
 ) -> None:
     """Watch a saved policy play in a window."""
     screens.watch(load_policy(folder, seed, checkpoint), fps, greedy)
+
+
+@app.command()
+def match(
+    players: Annotated[
+        list[str], Argument(metavar="A B...", help="Runs' folders, scripted or random.")
+    ],
+    episodes: Annotated[int, Option(min=1, max=10**6, help="Rallies for each pair.")] = 100,
+    eval_seed: EvalSeed = 0,
+    video: Video = None,
+    as_json: AsJson = False,
+    plugin: Plugins = None,
+) -> None:
+    """Play two-player Pong between two players, or a round robin between more."""
+    results = round_robin(players, episodes, eval_seed, video)
+    if as_json:
+        print(json.dumps(standings.as_data(players, results)))
+    else:
+        print(standings.as_text(players, results))
 
 
 @app.command()

@@ -47,44 +47,46 @@ class Episode(NamedTuple):
 
 # Sees the environments' state at each step, and how many episodes each has finished before it.
 Spectator = Callable[[Tree, np.ndarray], None]
+# (weights, memory, timestep, key) -> (action, memory)
+Act = Callable[[Tree, Tree, TimeStep, Key], tuple[jax.Array, Tree]]
 
 
-class Evaluator:
-    """Compiles once, and then plays a number of episodes with any policy of one config."""
+class Series:
+    """Compiles once, and then plays a number of whole episodes with any weights."""
 
-    def __init__(self, config: Config, agent: Agent, episodes: int, greedy: bool = False) -> None:
+    def __init__(self, make_env: Callable[[int], Env], act: Act, episodes: int) -> None:
         if not isinstance(episodes, numbers.Integral) or episodes < 1:
             raise InputError(f"episodes should be a whole number of at least 1, not {episodes!r}")
         rounds = -(-episodes // MAX_ENVS)
         num_envs = -(-episodes // rounds)
         # Keeping the first episodes to finish would favour short ones, so each has a fixed share.
         self.shares: np.ndarray = np.bincount(np.arange(episodes) % num_envs)
-        self.env: Env = build_env(config.replace({"env.num_envs": num_envs}))
+        self.env: Env = make_env(num_envs)
 
-        def play_step(params: Tree, step: jax.Array, carry: Tree) -> Tree:
+        def play_step(weights: Tree, carry: Tree) -> Tree:
             env_state, timestep, memory, tally, key = carry
             key, act_key = jax.random.split(key)
-            policy = Policy(config, agent, params, step)
-            action, memory = policy.act(memory, timestep, act_key, greedy)
+            action, memory = act(weights, memory, timestep, act_key)
             env_state, timestep = self.env.step(env_state, action)
             tally, ended = keep_score(tally, timestep)
             return (env_state, timestep, memory, tally, key), ended
 
         self._play_step: Callable[..., Tree] = jax.jit(play_step)
 
-    def play(self, policy: Policy, key: Key, spectator: Spectator | None = None) -> list[Episode]:
+    def run(
+        self, weights: Tree, memory: Tree, key: Key, spectator: Spectator | None
+    ) -> list[Episode]:
         """The episodes in the order of their environments."""
         num_envs = self.env.num_envs
         reset_key, act_key = jax.random.split(key)
-        step = jnp.asarray(policy.step, jnp.float32)
         played: list[list[Episode]] = [[] for _ in range(num_envs)]
         counts = np.zeros(num_envs, int)
         env_state, timestep = self.env.reset(reset_key)
-        carry = (env_state, timestep, policy.init_memory(num_envs), new_tally(num_envs), act_key)
+        carry = (env_state, timestep, memory, new_tally(num_envs), act_key)
         try:
             while (counts < self.shares).any():
                 with original_errors():
-                    carry, ended = self._play_step(policy.params, step, carry)
+                    carry, ended = self._play_step(weights, carry)
                     finished, score, length = jax.device_get(ended)
                 env_state = carry[0]
                 if spectator:
@@ -95,6 +97,20 @@ class Evaluator:
         finally:
             self.env.close(env_state)
         return [episode for episodes in played for episode in episodes]
+
+
+class Evaluator(Series):
+    """A series for the policies of one config."""
+
+    def __init__(self, config: Config, agent: Agent, episodes: int, greedy: bool = False) -> None:
+        def act(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> Tree:
+            return Policy(config, agent, *weights).act(memory, timestep, key, greedy)
+
+        super().__init__(lambda n: build_env(config.replace({"env.num_envs": n})), act, episodes)
+
+    def play(self, policy: Policy, key: Key, spectator: Spectator | None = None) -> list[Episode]:
+        weights = policy.params, jnp.asarray(policy.step, jnp.float32)
+        return self.run(weights, policy.init_memory(self.env.num_envs), key, spectator)
 
 
 def evaluate(

@@ -21,6 +21,7 @@ KINDS = {
     "plug-in": ("Corridor", {}),
     "jax, discrete": ("CartPole-v1", {"backend": "jax"}),
     "jax, continuous": ("Pendulum-v1", {"backend": "jax"}),
+    "duel": ("DuelPong", {"observation": "pixels", "frame_size": 16}),
 }
 
 

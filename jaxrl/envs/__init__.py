@@ -3,7 +3,7 @@
 import re
 
 from jaxrl import registry
-from jaxrl.envs import atari, classic, control, gymnax_games
+from jaxrl.envs import atari, classic, control, duel, gymnax_games
 from jaxrl.envs.pools import PoolSettings, task_ids
 from jaxrl.errors import InputError, nearest
 from jaxrl.settings import Config, EnvSettings
@@ -19,6 +19,7 @@ for _family, _component in {
 registry.components["env"] |= dict.fromkeys(
     classic.GAMES, registry.Component(control.make_twin, control.TwinSettings)
 )
+registry.components["env"][duel.ID] = registry.Component(duel.make, duel.Settings)
 registry.env_prefixes[gymnax_games.PREFIX] = registry.Component(gymnax_games.make, EnvSettings)
 
 

@@ -33,12 +33,13 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
 }
 RAM = ArraySpec((128,), np.uint8)
 INFO = {"raw_reward": ArraySpec(()), "game_over": ArraySpec((), np.bool_), "ram": RAM}
+FrameSize = Annotated[Integer, Field(ge=8, le=160)]
 
 
 class Settings(PoolSettings):
     protocol: Literal["classic", "sticky"] = "classic"
     observation: Literal["pixels", "ram"] = "pixels"
-    frame_size: Annotated[Integer, Field(ge=8, le=160)] = FRAME_SIZE
+    frame_size: FrameSize = FRAME_SIZE
     actions: Annotated[Annotated[tuple[Index, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
 
     @model_validator(mode="after")

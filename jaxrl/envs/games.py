@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxrl.envs.actions import checked_actions
 from jaxrl.types import ActionSpec, ArraySpec, Env, Key, TimeStep, Tree
@@ -19,7 +20,8 @@ class Game(NamedTuple):
     move: Callable[[Tree, jax.Array, Key], tuple[Tree, jax.Array, jax.Array]]
     observe: Callable[[Tree], Tree]
     time_limit: int
-    draw: Callable[[Tree], np.ndarray] | None = None
+    draw: Callable[[Tree], ArrayLike] | None = None
+    action_axes: tuple[int, ...] = ()  # (2,) if a move takes the actions of two players.
 
 
 class State(NamedTuple):
@@ -55,7 +57,7 @@ def batch_of(game: Game, num_envs: int) -> Env:
         return show(keys[0], jax.vmap(start)(keys[1:]))
 
     def step(state: State, actions: jax.Array) -> tuple[State, TimeStep]:
-        actions = checked_actions(actions, (num_envs,), game.action_spec)
+        actions = checked_actions(actions, (num_envs, *game.action_axes), game.action_spec)
         keys = jax.random.split(jax.random.wrap_key_data(state.key), num_envs + 1)
         return show(keys[0], jax.vmap(advance)(keys[1:], *state[1:], actions))
 

@@ -1,0 +1,99 @@
+"""One rally of two-player Pong: the rules of Aalto University's Wimblepong, with equal sides.
+
+Places are measured from the arena's centre, with y downward, so that swapping sides only negates x
+and is exact.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.types import DiscreteSpec, Key
+
+ARENA = 200
+GOAL_X = 102
+PADDLE_X = np.array([-90, 90], np.float32)
+PADDLE_WIDTH, PADDLE_HEIGHT, PADDLE_SPEED = 5, 20, 3
+BALL_SIZE = 5
+FRAMES_PER_STEP = 3
+# The ball quickens with each hit. In a longer rally it could jump a paddle in one frame.
+MAX_STEPS = 2500
+POINT = 10
+HISTORY = 4
+
+ACTIONS = DiscreteSpec(3)
+# A paddle's control is a direction, or this: the scripted player then steers in every frame.
+SCRIPTED = 2
+
+
+class Scene(NamedTuple):
+    """All that can be seen."""
+
+    paddles: jax.Array  # The y of the left one and of the right.
+    ball: jax.Array
+
+
+class Rally(NamedTuple):
+    scenes: Scene  # After each of the last few steps, oldest first.
+    velocity: jax.Array
+    speed: jax.Array
+
+
+Outcome = tuple[Rally, jax.Array, jax.Array]
+
+
+def direction(action: jax.Array) -> jax.Array:
+    """The control that an action means: 0 stays, 1 goes up and 2 down."""
+    return (action == 2).astype(jnp.int32) - (action == 1)
+
+
+def serve(key: Key) -> Rally:
+    toward, slope = jax.random.uniform(key, (2,), minval=-1, maxval=1)
+    angle, speed = np.radians(40) * slope, jnp.float32(0.42)
+    across = jnp.where(toward < 0, -3, 3) * (jnp.cos(angle) + 1)
+    centred = jnp.zeros((HISTORY, 2))
+    return Rally(Scene(centred, centred), speed * jnp.stack([across, 6 * jnp.sin(angle)]), speed)
+
+
+def mirror(rally: Rally) -> Rally:
+    flip = np.array([-1, 1], np.float32)
+    scenes = Scene(rally.scenes.paddles[..., ::-1], rally.scenes.ball * flip)
+    return Rally(scenes, rally.velocity * flip, rally.speed)
+
+
+def play_frame(
+    scene: Scene, velocity: jax.Array, speed: jax.Array, directions: jax.Array
+) -> tuple[Scene, jax.Array, jax.Array]:
+    reach = (ARENA - PADDLE_HEIGHT) / 2
+    paddles = (scene.paddles + PADDLE_SPEED * directions).clip(-reach, reach)
+    (x, y), (vx, vy) = scene.ball, velocity
+
+    # Only the paddle ahead of the ball can hit it, so no player hits twice in a row.
+    dx, dy = x - jnp.where(vx < 0, *PADDLE_X), y - jnp.where(vx < 0, *paddles)
+    hit = (abs(dx) < (PADDLE_WIDTH + BALL_SIZE) / 2) & (abs(dy) < (PADDLE_HEIGHT + BALL_SIZE) / 2)
+    angle, speed = np.radians(65) * dy / 10, speed + 0.005 * hit
+    vx = jnp.where(hit, -jnp.sign(vx) * 3 * (jnp.cos(angle) + 1) * speed, vx)
+    vy = jnp.where(hit, 8 * jnp.sin(angle) * speed, vy)
+
+    at_wall = ARENA / 2 - y * jnp.sign(vy) <= 2 + abs(vy)
+    velocity = jnp.stack([vx, jnp.where(at_wall, -vy, vy)])
+    return Scene(paddles, scene.ball + velocity), velocity, speed
+
+
+def chase(scene: Scene, noise: jax.Array) -> jax.Array:
+    """The scripted player's direction, for each paddle."""
+    gap = scene.ball[1] + noise - scene.paddles
+    return jnp.where(abs(gap) <= 2, 0, jnp.sign(gap))
+
+
+def move(rally: Rally, controls: jax.Array, key: Key) -> Outcome:
+    """Gives the rally a step later, the left player's reward, and whether a point fell."""
+    scene, velocity, speed = jax.tree.map(lambda x: x[-1], rally.scenes), *rally[1:]
+    for noise in jax.random.uniform(key, (FRAMES_PER_STEP, 2), minval=-2, maxval=2):
+        directions = jnp.where(controls == SCRIPTED, chase(scene, noise), controls)
+        scene, velocity, speed = play_frame(scene, velocity, speed, directions)
+    scenes = jax.tree.map(lambda old, new: jnp.vstack([old[1:], new]), rally.scenes, scene)
+    over = abs(scene.ball[0]) >= GOAL_X
+    return Rally(scenes, velocity, speed), jnp.where(over, POINT * jnp.sign(scene.ball[0]), 0), over
