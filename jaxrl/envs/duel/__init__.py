@@ -49,9 +49,9 @@ _game = partial(
 
 def make(settings: Settings) -> Env:
     def move(rally: rules.Rally, action: jax.Array, key: Key) -> rules.Outcome:
-        opponent_key, key = jax.random.split(key)
-        controls = [rules.direction(action), BUILT_IN[settings.opponent](opponent_key)]
-        return rules.move(rally, jnp.stack(controls), key)
+        # The rules draw once for each frame, and this is the draw after those.
+        opponent = BUILT_IN[settings.opponent](jax.random.fold_in(key, rules.FRAMES_PER_STEP))
+        return rules.move(rally, jnp.stack([rules.direction(action), opponent]), key)
 
     env = batch_of(_game(move, settings.view), settings.num_envs)
     spec = dataclasses.replace(env.observation_spec, stacked=settings.observation == "pixels")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxrl.types import DiscreteSpec, Key
 
@@ -49,8 +50,14 @@ def direction(action: jax.Array) -> jax.Array:
     return (action == 2).astype(jnp.int32) - (action == 1)
 
 
+def _uniform_pairs(key: Key, *shape: int) -> jax.Array:
+    """In (-1, 1). Hashing is half of a step's time, so each hash gives two numbers."""
+    halves = lax.bitcast_convert_type(jax.random.bits(key, shape, jnp.uint32), jnp.int16)
+    return (halves.astype(jnp.float32) + 0.5) / 2**15
+
+
 def serve(key: Key) -> Rally:
-    toward, slope = jax.random.uniform(key, (2,), minval=-1, maxval=1)
+    toward, slope = _uniform_pairs(key)
     angle, speed = np.radians(40) * slope, jnp.float32(0.42)
     across = jnp.where(toward < 0, -3, 3) * (jnp.cos(angle) + 1)
     centred = jnp.zeros((HISTORY, 2))
@@ -91,7 +98,7 @@ def chase(scene: Scene, noise: jax.Array) -> jax.Array:
 def move(rally: Rally, controls: jax.Array, key: Key) -> Outcome:
     """Gives the rally a step later, the left player's reward, and whether a point fell."""
     scene, velocity, speed = jax.tree.map(lambda x: x[-1], rally.scenes), *rally[1:]
-    for noise in jax.random.uniform(key, (FRAMES_PER_STEP, 2), minval=-2, maxval=2):
+    for noise in 2 * _uniform_pairs(key, FRAMES_PER_STEP):
         directions = jnp.where(controls == SCRIPTED, chase(scene, noise), controls)
         scene, velocity, speed = play_frame(scene, velocity, speed, directions)
     scenes = jax.tree.map(lambda old, new: jnp.vstack([old[1:], new]), rally.scenes, scene)
