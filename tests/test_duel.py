@@ -23,8 +23,7 @@ def rally_at(ball, velocity=(2, 0), paddles=(0, 0), speed=0.42):
 
 
 def frame(rally, directions=STILL):
-    scene = rules.Scene(*(x[-1] for x in rally.scenes))
-    return jax.device_get(play_frame(scene, *rally[1:], np.int32(directions)))
+    return jax.device_get(play_frame(rally.scene, *rally[1:], np.int32(directions)))
 
 
 def between(low, high):

@@ -41,8 +41,9 @@ def round_robin(names: list[str], rallies: int, eval_seed: int, video: Path | No
     if video and len(names) > 2:
         raise InputError("--video records one match: name two players")
     players = [load_player(name) for name in names]
-    results = dict.fromkeys(itertools.combinations(range(len(players)), 2), Result())
-    court, done, total = duel.courts(1), 0, rallies * len(results)
+    pairs = list(itertools.combinations(range(len(players)), 2))
+    results: Results = {}
+    court, done, total = duel.courts(1), 0, rallies * len(pairs)
     recording = video_file(video, court.steps_per_second) if video else contextlib.nullcontext()
     with held_signals() as stop, recording as add_frame, progress_bar("playing", "rallies") as bar:
 
@@ -52,12 +53,18 @@ def round_robin(names: list[str], rallies: int, eval_seed: int, video: Path | No
             if add_frame and not done and not finished[0]:
                 add_frame(first_screen(court, jax.tree.map(lambda x: x[:1], state)))
 
-        for pair, swapped in itertools.product(results, range(min(rallies, 2))):
-            left, right = (players[i] for i in sorted(pair, reverse=bool(swapped)))
-            count = (rallies + 1 - swapped) // 2
-            key = jax.random.fold_in(jax.random.key(eval_seed), swapped)
-            result = play_rallies(left, right, count, key, spectate)
-            results[pair] = results[pair].plus(result.reversed() if swapped else result)
+        def play_half(half: int, left: int, right: int, count: int) -> Result:
+            nonlocal done
+            if not count:
+                return Result()
+            key = jax.random.fold_in(jax.random.key(eval_seed), half)
+            result = play_rallies(players[left], players[right], count, key, spectate)
             done += count
+            return result
+
+        for first, second in pairs:
+            before = play_half(0, first, second, rallies - rallies // 2)
+            after = play_half(1, second, first, rallies // 2)
+            results[first, second] = before.plus(after.reversed())
         bar.show(total, total)
     return results

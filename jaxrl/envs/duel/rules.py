@@ -41,6 +41,10 @@ class Rally(NamedTuple):
     velocity: jax.Array
     speed: jax.Array
 
+    @property
+    def scene(self) -> Scene:
+        return jax.tree.map(lambda x: x[-1], self.scenes)
+
 
 Outcome = tuple[Rally, jax.Array, jax.Array]
 
@@ -97,7 +101,7 @@ def chase(scene: Scene, noise: jax.Array) -> jax.Array:
 
 def move(rally: Rally, controls: jax.Array, key: Key) -> Outcome:
     """Gives the rally a step later, the left player's reward, and whether a point fell."""
-    scene, velocity, speed = jax.tree.map(lambda x: x[-1], rally.scenes), *rally[1:]
+    scene, velocity, speed = rally.scene, rally.velocity, rally.speed
     for noise in 2 * _uniform_pairs(key, FRAMES_PER_STEP):
         directions = jnp.where(controls == SCRIPTED, chase(scene, noise), controls)
         scene, velocity, speed = play_frame(scene, velocity, speed, directions)

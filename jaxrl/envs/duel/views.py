@@ -27,7 +27,7 @@ def numbers(rally: Rally) -> jax.Array:
 
 def screen(rally: Rally) -> jax.Array:
     """In colour, with each shape on whole pixels."""
-    corners = _corners(jax.tree.map(lambda x: x[-1], rally.scenes))
+    corners = _corners(rally.scene)
     return _paint(jnp.floor(corners[..., None] + 0.5), ARENA, COLOURS)
 
 
