@@ -1,9 +1,16 @@
+import os
+
 import pytest
 from helpers import small_config
 from hypothesis import settings
 
 import jaxrl
+from jaxrl.config.determinism import request_determinism
 from jaxrl.envs import emulators
+
+# For a GPU: the tests' processes share it, and some start JAX before they load a config.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+request_determinism()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

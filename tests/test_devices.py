@@ -30,6 +30,7 @@ REPLAY = {
 
 
 def _set_up():
+    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4)
     import short_generations  # noqa: F401
 
