@@ -1,10 +1,13 @@
 """Atari games in the two standard protocols."""
 
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from jaxrl.envs import silhouettes
 from jaxrl.envs.bridge import bridge
 from jaxrl.envs.emulators import Fields, Simulator
 from jaxrl.envs.pools import PoolSettings, build_pool, task_spec
@@ -33,19 +36,22 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
 }
 RAM = ArraySpec((128,), np.uint8)
 INFO = {"raw_reward": ArraySpec(()), "game_over": ArraySpec((), np.bool_), "ram": RAM}
+HALF_SCREEN = (105, silhouettes.SIZE, 2)
+COURT = slice(17, 17 + silhouettes.SIZE)  # Its rows between Pong's walls.
 FrameSize = Annotated[Integer, Field(ge=8, le=160)]
 
 
 class Settings(PoolSettings):
     protocol: Literal["classic", "sticky"] = "classic"
-    observation: Literal["pixels", "ram"] = "pixels"
+    observation: Literal["pixels", "ram", "pair", "difference"] = "pixels"
     frame_size: FrameSize = FRAME_SIZE
     actions: Annotated[Annotated[tuple[Index, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
 
     @model_validator(mode="after")
     def _frames_are_seen(self) -> "Settings":
-        if self.observation == "ram" and self.frame_size != FRAME_SIZE:
-            raise ValueError(f"env.frame_size does nothing for RAM: leave it at {FRAME_SIZE}")
+        if self.observation != "pixels" and self.frame_size != FRAME_SIZE:
+            seen = "RAM" if self.observation == "ram" else f"a {self.observation}"
+            raise ValueError(f"env.frame_size does nothing for {seen}: leave it at {FRAME_SIZE}")
         return self
 
 
@@ -66,25 +72,43 @@ def decode(
     }
 
 
+def _pair(fields: Fields) -> np.ndarray:
+    """A frame's background is its median, since that fills over half of it."""
+    grey = fields["obs"][:, COURT]
+    sample = np.sort(grey[:, ::5, ::5].reshape(len(grey), -1, 2), axis=1)
+    return silhouettes.against(grey, sample[:, None, None, sample.shape[1] // 2])
+
+
+def _view(settings: Settings) -> tuple[tuple[int, ...], ArraySpec, Callable[[Fields], np.ndarray]]:
+    """The stack that envpool should draw, the observation, and how the one becomes the other."""
+    stack, square = (settings.frame_size, settings.frame_size, STACK), (silhouettes.SIZE,) * 2
+    if settings.observation == "pair":
+        return HALF_SCREEN, ArraySpec((*square, 2), np.uint8, stacked=True), _pair
+    if settings.observation == "difference":
+        spec = ArraySpec((*square, 1), np.int8)
+        return HALF_SCREEN, spec, lambda fields: silhouettes.difference(_pair(fields))
+    if settings.observation == "ram":
+        return stack, RAM, itemgetter("ram")
+    return stack, ArraySpec(stack, np.uint8, stacked=True), itemgetter("obs")
+
+
 def make(settings: Settings) -> Env:
     available = task_spec(settings.id).action_space.n
     actions = np.array(settings.actions or range(available))
     if actions.max() >= available:
         raise InputError(f"env.actions: {settings.id} has only the actions 0 to {available - 1}")
-    size = settings.frame_size
+    (height, width, frames), observation, observe = _view(settings)
     options = PROTOCOLS[settings.protocol] | {
-        "img_height": size,
-        "img_width": size,
-        "stack_num": STACK,
+        "img_height": height,
+        "img_width": width,
+        "stack_num": frames,
         "max_episode_steps": MAX_GAME_STEPS,
     }
-    from_ram = settings.observation == "ram"
 
     def read(*results: Any) -> Fields:
         fields = decode(*results)
-        return fields | {"obs": fields["ram"]} if from_ram else fields
+        return fields | {"obs": observe(fields)}
 
     simulator = Simulator(lambda seeds: build_pool(settings, seeds, **options), read, actions.take)
-    observation = RAM if from_ram else ArraySpec((size, size, STACK), np.uint8, stacked=True)
     env = bridge(simulator, settings.num_envs, observation, DiscreteSpec(len(actions)), INFO)
     return env._replace(steps_per_second=15)
