@@ -7,6 +7,8 @@ from typing import Any
 from jaxrl import registry
 from jaxrl.config import override
 from jaxrl.config.checking import env_settings
+from jaxrl.envs import duel
+from jaxrl.errors import InputError
 from jaxrl.evaluation import Policy
 from jaxrl.registry import Factory, with_factories
 from jaxrl.runs import launch
@@ -20,6 +22,8 @@ from jaxrl.types import Env
 def make_env(id: str, num_envs: int = 1, **settings: Any) -> Env:
     """A batch of environments. `settings` are the keys of a config's [env] table."""
     checked = env_settings(id, num_envs=num_envs, **settings)
+    if duel.has_pool(checked):
+        raise InputError("env.pool is for training; make_env plays against env.opponent")
     return registry.find("env", checked.id).factory(checked)
 
 

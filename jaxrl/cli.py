@@ -195,7 +195,7 @@ def watch(
 @app.command()
 def match(
     players: Annotated[
-        list[str], Argument(metavar="A B...", help="Runs' folders, scripted or random.")
+        list[str], Argument(metavar="A B...", help="DIR, DIR@CHECKPOINT, scripted or random.")
     ],
     episodes: Annotated[int, Option(min=1, max=10**6, help="Rallies for each pair.")] = 100,
     eval_seed: EvalSeed = 0,

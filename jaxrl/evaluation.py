@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.envs import build_env
 from jaxrl.envs.callback import original_errors
-from jaxrl.episodes import keep_score, new_tally
+from jaxrl.episodes import by_game, keep_score, new_tally
 from jaxrl.errors import InputError
 from jaxrl.settings import Config
 from jaxrl.types import Agent, Env, Explore, Key, TimeStep, Tree
@@ -27,6 +27,11 @@ class Policy:
     agent: Agent
     params: Tree
     step: int | jax.Array
+
+    @property
+    def weights(self) -> Tree:
+        """The fields that are arrays, for a compiled function to take."""
+        return self.params, jnp.asarray(self.step, jnp.float32)
 
     def init_memory(self, num_envs: int) -> Tree:
         return self.agent.init_memory(num_envs)
@@ -52,16 +57,19 @@ Act = Callable[[Tree, Tree, TimeStep, Key], tuple[jax.Array, Tree]]
 
 
 class Series:
-    """Compiles once, and then plays a number of whole episodes with any weights."""
+    """Compiles once, and then plays a number of whole episodes with any weights.
+
+    `make_env` takes a number of games, each of which has a row for each of its players.
+    """
 
     def __init__(self, make_env: Callable[[int], Env], act: Act, episodes: int) -> None:
         if not isinstance(episodes, numbers.Integral) or episodes < 1:
             raise InputError(f"episodes should be a whole number of at least 1, not {episodes!r}")
         rounds = -(-episodes // MAX_ENVS)
-        num_envs = -(-episodes // rounds)
+        games = -(-episodes // rounds)
         # Keeping the first episodes to finish would favour short ones, so each has a fixed share.
-        self.shares: np.ndarray = np.bincount(np.arange(episodes) % num_envs)
-        self.env: Env = make_env(num_envs)
+        self.shares: np.ndarray = np.bincount(np.arange(episodes) % games)
+        self.env: Env = make_env(games)
 
         def play_step(weights: Tree, carry: Tree) -> Tree:
             env_state, timestep, memory, tally, key = carry
@@ -69,7 +77,8 @@ class Series:
             action, memory = act(weights, memory, timestep, act_key)
             env_state, timestep = self.env.step(env_state, action)
             tally, ended = keep_score(tally, timestep)
-            return (env_state, timestep, memory, tally, key), ended
+            ended = jax.tree.map(lambda x: x[:: self.env.players], by_game(ended, self.env.players))
+            return (env_state, timestep, memory, tally, key), ended[:3]
 
         self._play_step: Callable[..., Tree] = jax.jit(play_step)
 
@@ -77,12 +86,11 @@ class Series:
         self, weights: Tree, memory: Tree, key: Key, spectator: Spectator | None
     ) -> list[Episode]:
         """The episodes in the order of their environments."""
-        num_envs = self.env.num_envs
         reset_key, act_key = jax.random.split(key)
-        played: list[list[Episode]] = [[] for _ in range(num_envs)]
-        counts = np.zeros(num_envs, int)
+        played: list[list[Episode]] = [[] for _ in self.shares]
+        counts = np.zeros_like(self.shares)
         env_state, timestep = self.env.reset(reset_key)
-        carry = (env_state, timestep, memory, new_tally(num_envs), act_key)
+        carry = (env_state, timestep, memory, new_tally(self.env.num_envs), act_key)
         try:
             while (counts < self.shares).any():
                 with original_errors():
@@ -106,11 +114,13 @@ class Evaluator(Series):
         def act(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> Tree:
             return Policy(config, agent, *weights).act(memory, timestep, key, greedy)
 
-        super().__init__(lambda n: build_env(config.replace({"env.num_envs": n})), act, episodes)
+        def make_env(games: int) -> Env:
+            return build_env(config.replace({"env.num_envs": games * build_env(config).players}))
+
+        super().__init__(make_env, act, episodes)
 
     def play(self, policy: Policy, key: Key, spectator: Spectator | None = None) -> list[Episode]:
-        weights = policy.params, jnp.asarray(policy.step, jnp.float32)
-        return self.run(weights, policy.init_memory(self.env.num_envs), key, spectator)
+        return self.run(policy.weights, policy.init_memory(self.env.num_envs), key, spectator)
 
 
 def evaluate(

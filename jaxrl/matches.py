@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,15 @@ import numpy as np
 from jaxrl.envs import duel
 from jaxrl.envs.duel import rules
 from jaxrl.evaluation import Policy, Series, Spectator
-from jaxrl.types import Key, TimeStep, Tree
+from jaxrl.settings import Config
+from jaxrl.types import Agent, Key, TimeStep, Tree
 
 
 class Player(NamedTuple):
+    weights: Tree
     init_memory: Callable[[int], Tree]
-    # (memory, timestep of the courts with itself on the left, key) -> (controls, memory)
-    steer: Callable[[Tree, TimeStep, Key], tuple[jax.Array, Tree]]
+    # (weights, memory, timestep of the courts with itself on the left, key) -> (controls, memory)
+    steer: Callable[[Tree, Tree, TimeStep, Key], tuple[jax.Array, Tree]]
 
 
 class Result(NamedTuple):
@@ -35,32 +37,65 @@ class Result(NamedTuple):
 
 
 def built_in_player(name: str) -> Player:
-    def steer(memory: Tree, timestep: TimeStep, key: Key) -> tuple[jax.Array, Tree]:
+    def steer(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> tuple[jax.Array, Tree]:
         return jax.vmap(duel.BUILT_IN[name])(jax.random.split(key, len(timestep.first))), memory
 
-    return Player(lambda num_envs: (), steer)
+    return Player((), lambda num_envs: (), steer)
 
 
-def trained_player(policy: Policy, settings: duel.Settings) -> Player:
-    def steer(memory: Tree, timestep: TimeStep, key: Key) -> tuple[jax.Array, Tree]:
+def trained_player(
+    config: Config, agent: Agent, weights: Tree = None, greedy: bool = False
+) -> Player:
+    """Its weights are a `Policy.weights`."""
+    settings = cast(duel.Settings, config.env)
+
+    def steer(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> tuple[jax.Array, Tree]:
         seen = timestep._replace(obs=jax.vmap(settings.view)(timestep.obs))
-        action, memory = policy.act(memory, seen, key)
-        return rules.direction(action), memory
+        action, memory = Policy(config, agent, *weights).act(memory, seen, key, greedy)
+        return settings.control(action), memory
 
-    return Player(policy.init_memory, steer)
+    return Player(weights, agent.init_memory, steer)
 
 
-def play_rallies(
-    left: Player, right: Player, rallies: int, key: Key, spectator: Spectator | None = None
-) -> Result:
-    def steer(_: Tree, memory: Tree, timestep: TimeStep, key: Key) -> tuple[jax.Array, Tree]:
-        mirrored = timestep._replace(obs=rules.mirror(timestep.obs), reward=-timestep.reward)
-        left_key, right_key = jax.random.split(key)
-        left_control, left_memory = left.steer(memory[0], timestep, left_key)
-        right_control, right_memory = right.steer(memory[1], mirrored, right_key)
-        return jnp.stack([left_control, right_control], -1), (left_memory, right_memory)
+def from_the_right(timestep: TimeStep) -> TimeStep:
+    return timestep._replace(obs=rules.mirror(timestep.obs), reward=-timestep.reward)
 
-    series = Series(duel.courts, steer, rallies)
-    memory = tuple(player.init_memory(series.env.num_envs) for player in (left, right))
-    rewards = np.sign([rally.score for rally in series.run((), memory, key, spectator)])
-    return Result(*(int((rewards == sign).sum()) for sign in (1, -1, 0)))
+
+class Match:
+    """Compiles once for two players, who change sides halfway."""
+
+    def __init__(self, first: Player, second: Player, rallies: int) -> None:
+        self._players = first, second
+        counts = rallies - rallies // 2, rallies // 2
+        self._halves = [self._half(side, count) for side, count in enumerate(counts) if count]
+
+    def _half(self, side: int, rallies: int) -> Series:
+        order = -1 if side else 1
+
+        def steer(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> Tree:
+            seen = (timestep, from_the_right(timestep))[::order]
+            keys = list(jax.random.split(key))[::order]
+            each = zip(self._players, weights, memory, seen, keys, strict=True)
+            moves = [player.steer(own, past, view, key) for player, own, past, view, key in each]
+            controls, memory = zip(*moves, strict=True)
+            return jnp.stack(controls[::order], -1), memory
+
+        return Series(duel.courts, steer, rallies)
+
+    def play(
+        self, key: Key, spectator: Spectator = lambda *seen: None, weights: Tree = None
+    ) -> list[Result]:
+        """The first player's results on the left and on the right. `weights` replace its own."""
+        first, second = self._players
+        both = first.weights if weights is None else weights, second.weights
+        results = [Result(), Result()]
+
+        def spectate(state: Tree, finished: np.ndarray) -> None:
+            spectator(state, np.concatenate([[sum(results[0]) + finished[0]], finished[1:]]))
+
+        for side, series in enumerate(self._halves):
+            memory = tuple(player.init_memory(series.env.num_envs) for player in self._players)
+            rallies = series.run(both, memory, jax.random.fold_in(key, side), spectate)
+            signs = np.sign([rally.score for rally in rallies]) * (-1 if side else 1)
+            results[side] = Result(*(int((signs == sign).sum()) for sign in (1, -1, 0)))
+        return results

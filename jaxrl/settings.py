@@ -64,7 +64,7 @@ def _read_seeds(value: Any) -> Any:
     return seeds
 
 
-def _distinct(items: tuple[int, ...]) -> tuple[int, ...]:
+def _distinct(items: tuple[Any, ...]) -> tuple[Any, ...]:
     if not items:
         raise ValueError("should not be empty")
     item, times = Counter(items).most_common(1)[0]
@@ -97,6 +97,7 @@ Name = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
 AS_LIST = BeforeValidator(_read_list)
 DISTINCT = AfterValidator(_distinct)
 OR_NONE = BeforeValidator(_read_none)
+OptionalName = Annotated[Name | None, OR_NONE]
 OptionalPositive = Annotated[Positive | None, OR_NONE]
 OptionalNonNegative = Annotated[NonNegative | None, OR_NONE]
 OptionalFraction = Annotated[Fraction | None, OR_NONE]
@@ -104,6 +105,10 @@ OptionalFraction = Annotated[Fraction | None, OR_NONE]
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def unread(self) -> dict[str, str]:
+        """The dotted keys that these settings ignore, each with the key that is the cause."""
+        return {}
 
 
 class EnvSettings(Settings):
@@ -117,10 +122,7 @@ class AgentSettings(Settings):
     gamma: Fraction = 0.99
     rollout_length: Size = 128
     normalize_rewards: bool = False
-
-    def unread(self) -> dict[str, str]:
-        """The dotted keys that this agent ignores, each with the key whose value is the cause."""
-        return {}
+    independent: bool = False
 
 
 class NetworkSettings(Settings):
@@ -128,6 +130,7 @@ class NetworkSettings(Settings):
     memory: Literal["none", "lstm", "lnlstm"] = "none"
     shared: bool = True
     normalize_observations: bool = False
+    freeze_torso: bool = False
 
 
 class Config(Settings):
@@ -137,6 +140,7 @@ class Config(Settings):
     seeds: Seeds = (0,)
     total_steps: Count = 1_000_000
     target_return: Annotated[Real | None, OR_NONE] = None
+    init_from: OptionalName = None
     deterministic: bool = True
     shards: Size = 1
     half_batches: bool = False
@@ -147,7 +151,7 @@ class Config(Settings):
     checkpoint_every: Count = 250_000
     checkpoint_seconds: Positive = 300.0
     keep_checkpoints: Count = 3
-    wandb_project: Annotated[Name | None, OR_NONE] = None
+    wandb_project: OptionalName = None
     env: SerializeAsAny[EnvSettings]
     agent: SerializeAsAny[AgentSettings]
     network: SerializeAsAny[NetworkSettings]
@@ -156,6 +160,10 @@ class Config(Settings):
     _factories: dict[str, Callable[..., Any]] = PrivateAttr(default_factory=dict)
     # The preset or file that this was read from, which names the default folder.
     _source: str = PrivateAttr(default="run")
+    # What `runs.borrowing` loaded from the runs that the settings name.
+    _players: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _teacher: Any = PrivateAttr(default=None)
+    _first_weights: Any = PrivateAttr(default=None)
 
     @model_validator(mode="after")
     def _environments_divide(self) -> "Config":
@@ -166,6 +174,10 @@ class Config(Settings):
                 f"(shards = {self.shards}{halves})"
             )
         return self
+
+    def unread(self) -> dict[str, str]:
+        frozen = {} if self.init_from else {"network.freeze_torso": "init_from"}
+        return self.env.unread() | self.agent.unread() | frozen
 
     @property
     def env_parts(self) -> int:

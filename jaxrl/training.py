@@ -10,10 +10,13 @@ from jax import lax
 
 from jaxrl import across, rollouts
 from jaxrl.agents import build_agent
-from jaxrl.envs import build_env, halves
-from jaxrl.episodes import Episodes, new_tally
+from jaxrl.envs import build_env, duel, halves
+from jaxrl.episodes import Episodes, by_game, new_tally, with_figures
+from jaxrl.errors import InputError
+from jaxrl.league import League
 from jaxrl.settings import Config
-from jaxrl.types import Explore, Key, Metrics, Position, Rollout, TrainState, Tree
+from jaxrl.teaching import with_teacher
+from jaxrl.types import Env, Explore, Key, Metrics, Position, Rollout, TrainState, Tree
 
 # Each use of randomness has a stream of its own, so none can use up another's numbers.
 AGENT, ENV, ACTING, LEARNING, EVALUATION = range(5)
@@ -32,12 +35,24 @@ class Loop:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._part = whole = build_env(config)
+        part = whole = build_env(config)
         if config.env_parts > 1:
             count = config.env.num_envs // config.env_parts
-            self._part = build_env(config.replace({"env.num_envs": count}))
-        self.env = halves.pair(self._part) if config.half_batches else self._part
+            part = build_env(config.replace({"env.num_envs": count}))
         self.agent = build_agent(config, whole)
+        self._part = self._with_other_players(part)
+        self.env = halves.pair(self._part) if config.half_batches else self._part
+
+    def _with_other_players(self, env: Env) -> Env:
+        config, pool = self.config, duel.has_pool(self.config.env)
+        own_game = config.env.id != duel.ID or "env" in config._factories
+        if own_game and (pool or config._teacher):
+            raise InputError(f"env.pool and agent.teacher need the built-in {duel.ID}")
+        if config._teacher and not getattr(config.env, "can_stay", True):
+            raise InputError("agent.teacher needs env.can_stay = true, since a teacher may stay")
+        if pool:
+            env = League(config, self.agent, env.num_envs).replace(env)
+        return with_teacher(env, config._teacher) if config._teacher else env
 
     def steps_after(self, updates: jax.Array) -> jax.Array:
         """Exact as long as it fits in 32 bits, and a float for a run that goes further."""
@@ -89,7 +104,13 @@ class Loop:
             key = stream(key_data, ACTING, updates)
             key = jax.random.fold_in(key, shard) if config.shards > 1 else key
             steps = jnp.arange(config.agent.rollout_length) * config.env.num_envs
-            return play(act, self._part.step, position, key, self.steps_after(updates) + steps)
+            position = position._replace(env=self.env.sync(position.env, policy))
+            position, (rollout, episodes) = play(
+                act, self._part.step, position, key, self.steps_after(updates) + steps
+            )
+            info = jax.tree.map(lambda x: x[1:], rollout.timesteps.info)
+            episodes = by_game(with_figures(episodes, info, self.env), self.env.players)
+            return position, (rollout, episodes)
 
         position, played = _compiled_alone(partial(self._each_shard, play_shard), position)
         return position, *played
@@ -125,6 +146,7 @@ class Loop:
     def update(self, state: TrainState) -> tuple[TrainState, Metrics]:
         state, rollout, episodes = self.collect(state)
         state, metrics = self.learn(state, rollout)
+        metrics |= jax.tree.map(jnp.nanmean, episodes.figures)
         return state, metrics | {
             "step": state.step,
             "episode_return": episodes.score.mean(where=episodes.finished),

@@ -86,12 +86,18 @@ def _unchanged(state: Tree, progress: Progress | None = None) -> Tree:
     return state
 
 
+def _unmoved(state: Tree, policy: Tree) -> Tree:
+    return state
+
+
 class Env(NamedTuple):
     """A batch of environments.
 
     The step after a `last` ignores its action and returns a `first`. The defaults suit a game
     whose whole state is arrays. Any other gives `snapshot`, which returns a flat dict of arrays
     with the state's leading (vmapped) axes, and `restore(snapshot, progress=None)`.
+
+    A game of several `players` takes that many rows in a run, and they end together.
     """
 
     num_envs: int
@@ -105,6 +111,10 @@ class Env(NamedTuple):
     restore: Callable[..., Tree] = _unchanged
     shortest_episode: int = 1
     steps_per_second: float = 30  # Of the game's own clock, for video.
+    players: int = 1
+    # (state, the learner's policy) -> state. Training calls it before each rollout.
+    sync: Callable[[Tree, Tree], Tree] = _unmoved
+    opponents: tuple[str, ...] = ()  # The names that `info["opponent"]` is an index into.
 
 
 class Explore(enum.IntEnum):

@@ -132,7 +132,7 @@ def test_an_update_keeps_the_states_types(agent, env):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_float_can_be_swept_over_seeds(agent):
     config = config_for(agent)
-    fixed = FREE_KEYS | config.agent.unread().keys()
+    fixed = FREE_KEYS | config.unread().keys()
     floats = {k: x for k, x in config.flat().items() if type(x) is float and k not in fixed}
     values = jax.tree.map(lambda x: jnp.full(2, x), floats)
     _, metrics = jax.eval_shape(jax.vmap(jaxrl.make_train(config)), keys(0, 1), values)

@@ -22,6 +22,9 @@ KINDS = {
     "jax, discrete": ("CartPole-v1", {"backend": "jax"}),
     "jax, continuous": ("Pendulum-v1", {"backend": "jax"}),
     "duel": ("DuelPong", {"observation": "pixels", "frame_size": 16}),
+    "silhouettes": ("Breakout-v5", {"observation": "pair"}),
+    "spread": ("Spread", {"players": 2, "continuous": True}),
+    "explore": ("Explore", {"players": 2}),
 }
 
 

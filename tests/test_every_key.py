@@ -27,6 +27,8 @@ CASES = [(preset, "agent.") for preset in PRESETS.values()] + [
     ("ppo/pong", "total_steps"),
     ("ppo/pong", "network.dtype"),
     ("a2c/cartpole", ("shards", "half_batches", "lag")),
+    ("ppo/duel", ("env.snapshot", "env.prioritized", "env.can_stay")),
+    ("a2c/spread", ("env.players", "env.continuous", "agent.independent")),
 ]
 
 

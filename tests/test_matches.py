@@ -8,9 +8,7 @@ import pytest
 from helpers import cli, fingerprints, signal_in_update, small_config
 
 import jaxrl
-from jaxrl.envs import duel
-from jaxrl.evaluation import Policy
-from jaxrl.matches import Result, built_in_player, play_rallies, trained_player
+from jaxrl.matches import Match, Result, built_in_player, trained_player
 from jaxrl.reports import standings
 
 KEY = jax.random.key(0)
@@ -24,7 +22,7 @@ def match(*words):
 
 def test_the_scripted_player_is_level_with_itself():
     scripted = built_in_player("scripted")
-    wins, losses, _ = play_rallies(scripted, scripted, 400, KEY)
+    wins, losses, _ = Match(scripted, scripted, 800).play(KEY)[0]
     assert wins + losses > 300
     assert abs(wins - losses) < 3 * np.sqrt(wins + losses)
 
@@ -45,10 +43,9 @@ def test_a_policy_plays_as_well_on_the_right_as_on_the_left():
         return jnp.where(x > previous_x, 0, jnp.where(y < own, 1, 2)), memory, ()
 
     agent = jaxrl.Agent(None, None, lambda n: (), follow, None)
-    follower = trained_player(Policy(None, agent, (), 0), duel.Settings(id=duel.ID))
-    random = built_in_player("random")
-    assert play_rallies(follower, random, 100, KEY).wins > 85
-    assert play_rallies(random, follower, 100, KEY).losses > 85
+    follower = trained_player(jaxrl.load_config("ppo/duel"), agent, ((), 0))
+    left, right = Match(follower, built_in_player("random"), 200).play(KEY)
+    assert min(left.wins, right.wins) > 85
 
 
 def test_runs_with_other_views_resume_and_meet_in_a_round_robin(tmp_path):
@@ -73,6 +70,7 @@ def test_players_that_cannot_play_are_refused_with_the_cause(finished_run, tmp_p
         (["scripted"], "at least two players"),
         (["scripted", tmp_path / "gone"], "gone is not a run's folder"),
         ([finished_run, "random"], "was trained on CartPole-v1"),
+        ([f"{tmp_path}@best", "random"], "@best is not a run's folder"),
         (["random"] * 3 + ["--video", tmp_path / "a.mp4"], "records one match"),
     ]:
         result = cli("match", *words)

@@ -2,6 +2,7 @@
 
 from jaxrl import registry
 from jaxrl.agents import a2c, ddpg, dqn, ppo, pqn, reinforce, sac, td3
+from jaxrl.agents.independent import one_for_each_player
 from jaxrl.agents.on_policy import ExtraLoss, OnPolicySettings
 from jaxrl.agents.reward_scaling import scale_rewards
 from jaxrl.errors import InputError
@@ -45,6 +46,16 @@ def make_agent(
 
 def build_agent(config: Config, env: Env) -> Agent:
     """The agent that a run of this config trains."""
+    if config.agent.independent:
+        return one_for_each_player(_build_one, config, env)
+    return _build_one(config, env)
+
+
+def teacher_of(config: Config) -> str | None:
+    return config.agent.teacher if isinstance(config.agent, ppo.Settings) else None
+
+
+def _build_one(config: Config, env: Env) -> Agent:
     agent = registry.factory(config, "agent")(config, env)
     if config.agent.normalize_rewards:
         return scale_rewards(agent, config.env.num_envs, config.agent.gamma)

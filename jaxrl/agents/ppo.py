@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al. 2017)."""
+"""Proximal policy optimisation (Schulman et al. 2017), or its passes over a teacher's actions."""
 
 from typing import Any, cast
 
@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.batch import Batch, as_columns, check_minibatches, shuffled_columns, take
-from jaxrl.agents.on_policy import Learner, OnPolicySettings, State
+from jaxrl.agents.on_policy import Learner, OnPolicySettings, State, policy_gradient_loss
 from jaxrl.errors import InputError
 from jaxrl.moments import standardize
 from jaxrl.networks import Outputs
-from jaxrl.settings import Config, Fraction, NonNegative, Positive, Size
+from jaxrl.settings import Config, Fraction, NonNegative, OptionalName, Positive, Size
 from jaxrl.types import ActionSpec, Agent, DiscreteSpec, Env, Key, Metrics, Rollout
 
 
@@ -22,6 +22,11 @@ class Settings(OnPolicySettings):
     clip: Positive = 0.2
     clip_value: bool = False
     balance_coef: NonNegative = 0.0
+    teacher: OptionalName = None
+
+    def unread(self) -> dict[str, str]:
+        keys = ("agent.clip", "agent.clip_value", "agent.balance_coef") if self.teacher else ()
+        return dict.fromkeys(keys, "agent.teacher")
 
 
 def make(config: Config, env: Env, *additions: Any) -> Agent:
@@ -45,10 +50,13 @@ def make(config: Config, env: Env, *additions: Any) -> Agent:
             "clip_fraction": (jnp.abs(ratio - 1) > settings.clip).astype(jnp.float32),
         }
 
-    learner = Learner(config, env, optax.scale_by_adam(eps=1e-5), loss, *additions)
+    adam = optax.scale_by_adam(eps=1e-5)
+    learner = Learner(config, env, adam, _imitation_loss if settings.teacher else loss, *additions)
 
     def update(state: State, rollout: Rollout, key: Key, step: jax.Array) -> tuple[State, Metrics]:
         state, batch = learner.prepare(state, rollout, settings.gae_lambda)
+        if settings.teacher:
+            batch = batch._replace(action=rollout.timesteps.info["advice"][:-1])
         batch = as_columns(batch._replace(obs=rollout.timesteps.obs))
         bonus = settings.balance_coef * _rarity(batch, env.action_spec)
 
@@ -62,6 +70,12 @@ def make(config: Config, env: Env, *additions: Any) -> Agent:
         return state, jax.tree.map(jnp.mean, metrics)
 
     return learner.agent(update)
+
+
+def _imitation_loss(outputs: Outputs, batch: Batch) -> Metrics:
+    """DAgger (Ross et al. 2011). The critic learns too, for reinforcement to go on from."""
+    terms = policy_gradient_loss(outputs, batch._replace(advantage=jnp.ones(batch.valid.shape)))
+    return terms | {"agreement": (outputs["policy"].mode() == batch.action).astype(jnp.float32)}
 
 
 def _rarity(batch: Batch, spec: ActionSpec) -> jax.Array:

@@ -59,7 +59,7 @@ def check_sweepable(config: Config, key: str) -> None:
     values = config.flat()
     if key not in values:
         raise unknown("key", key, values)
-    if cause := config.agent.unread().get(key):
+    if cause := config.unread().get(key):
         raise InputError(f"{key} does nothing with {cause} = {values[cause]}")
     sweepable = [name for name, value in values.items() if "." in name and type(value) is float]
     if key not in sweepable:

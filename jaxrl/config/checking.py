@@ -38,9 +38,9 @@ def resolve(layers: Iterable[Mapping[str, Any]]) -> Config:
 
 
 def _without_unread(config: Config, set_in: Mapping[str, int]) -> Config:
-    """Drops what a later layer made the agent ignore, and refuses what was set in vain."""
+    """Drops what a later layer made the run ignore, and refuses what was set in vain."""
     values, chosen = config.flat(), config.flat(exclude_defaults=True)
-    for key, cause in config.agent.unread().items():
+    for key, cause in config.unread().items():
         if key not in chosen:
             continue
         if set_in[key] >= set_in.get(cause, 0):

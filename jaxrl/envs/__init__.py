@@ -3,8 +3,9 @@
 import re
 
 from jaxrl import registry
-from jaxrl.envs import atari, classic, control, duel, gymnax_games
+from jaxrl.envs import atari, classic, control, duel, explore, gymnax_games, spread
 from jaxrl.envs.pools import PoolSettings, task_ids
+from jaxrl.envs.teams import TeamSettings
 from jaxrl.errors import InputError, nearest
 from jaxrl.settings import Config, EnvSettings
 from jaxrl.types import Env
@@ -20,6 +21,8 @@ registry.components["env"] |= dict.fromkeys(
     classic.GAMES, registry.Component(control.make_twin, control.TwinSettings)
 )
 registry.components["env"][duel.ID] = registry.Component(duel.make, duel.Settings)
+registry.components["env"][spread.ID] = registry.Component(spread.make, spread.Settings)
+registry.components["env"][explore.ID] = registry.Component(explore.make, TeamSettings)
 registry.env_prefixes[gymnax_games.PREFIX] = registry.Component(gymnax_games.make, EnvSettings)
 
 

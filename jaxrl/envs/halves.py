@@ -64,4 +64,5 @@ def pair(half: Env) -> Env:
         close=lambda states: tuple(map(half.close, states)),
         snapshot=lambda states: tuple(map(half.snapshot, states)),
         restore=restore,
+        sync=lambda states, policy: tuple(half.sync(state, policy) for state in states),
     )

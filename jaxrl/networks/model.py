@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl import registry
 from jaxrl.errors import InputError
 from jaxrl.moments import Moments, empty_moments, merge, moments
-from jaxrl.networks import inputs
+from jaxrl.networks import inputs, transfer
 from jaxrl.networks.records import RECORDS
 from jaxrl.settings import Config
 from jaxrl.types import BoxSpec, DiscreteSpec, Env, Key, Tree
@@ -52,7 +52,9 @@ def make_model(
         return params | dict(module(swept).init(key, obs, *others))
 
     def init(key: Key) -> Tree:
-        return init_in_turn(key, {k: x for k, x in settings if isinstance(x, jax.core.Tracer)})
+        params = init_in_turn(key, {k: x for k, x in settings if isinstance(x, jax.core.Tracer)})
+        borrowed = config._first_weights
+        return params if borrowed is None else transfer.adopt(params, borrowed)
 
     def prepare(params: Tree, obs: Tree) -> Tree:
         if settings.normalize_observations:
@@ -61,12 +63,14 @@ def make_model(
 
     def apply(params: Tree, obs: Tree, *others: Tree, record: bool = False) -> Any:
         variables = {name: params[name] for name in ("params", RECORDS) if name in params}
+        if settings.freeze_torso:
+            variables["params"] = transfer.frozen(variables["params"])
         return module({}).apply(
             variables, prepare(params, obs), *others, mutable=record and RECORDS
         )
 
     def observe(params: Tree, obs: Tree, valid: jax.Array) -> Tree:
-        if not settings.normalize_observations:
+        if settings.freeze_torso or not settings.normalize_observations:
             return params
         seen = jax.tree.map(lambda x, old: _include(old, x, valid), obs, params["seen"])
         return params | {"seen": seen}

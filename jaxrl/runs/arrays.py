@@ -58,6 +58,10 @@ def from_arrays(arrays: Arrays, like: Tree, axes: tuple[int, ...] = ()) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in wanted])
 
 
+def lane(tree: Tree, index: int) -> Tree:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
 def fingerprint(params: Tree) -> str:
     """The SHA-256 of the weights' bytes, in the order of the tree's leaves."""
     digest = hashlib.sha256()

@@ -2,18 +2,19 @@
 
 import contextlib
 import time
+from functools import partial
 from statistics import fmean
 
 import numpy as np
 
 from jaxrl.errors import RunError
-from jaxrl.evaluation import Evaluator, Policy
 from jaxrl.runs import hosts
+from jaxrl.runs.arrays import lane
 from jaxrl.runs.display import progress_bar
+from jaxrl.runs.examiner import Examiner
 from jaxrl.runs.journal import Journal
-from jaxrl.runs.lanes import Lanes, Report, lane
+from jaxrl.runs.lanes import Lanes, Report
 from jaxrl.runs.signals import StopRequest
-from jaxrl.training import EVALUATION, Loop, stream
 from jaxrl.types import TrainState
 
 
@@ -25,7 +26,7 @@ class Driver:
     ) -> None:
         self.lanes, self.journals, self.state, self.stop = lanes, journals, state, stop
         self.leader = next(iter(journals.values()))
-        self._evaluators: dict[int, tuple[Loop, Evaluator]] = {}
+        self._examiners: dict[int, Examiner] = {}
 
     def drive(self) -> None:
         """Returns at the run's end. After a signal it saves, and then raises."""
@@ -75,18 +76,15 @@ class Driver:
         for point, journal in self.journals.items():
             if not journal.notes.evaluation_due:
                 continue
-            config = journal.config
-            if point not in self._evaluators:
-                loop = Loop(config)
-                self._evaluators[point] = loop, Evaluator(config, loop.agent, config.eval_episodes)
-            loop, evaluator = self._evaluators[point]
+            if point not in self._examiners:
+                self._examiners[point] = Examiner(journal.config, self.lanes.loop.config._players)
+            examine = partial(self._examiners[point].examine, spectator=self._check_stop)
             states = self.lanes.of_point(self.lanes.whole(self.state), point)
-            results = []
-            for state in (lane(states, i) for i in range(len(config.seeds))):
-                policy = Policy(config, loop.agent, loop.agent.policy(state.agent), journal.step)
-                key = stream(state.key, EVALUATION, state.updates)
-                results.append(evaluator.play(policy, key, lambda *_: self.stop.check()))
-            journal.add_evaluation(results)
+            seeds = range(len(journal.config.seeds))
+            journal.add_exams([examine(lane(states, index), journal.step) for index in seeds])
+
+    def _check_stop(self, *seen: object) -> None:
+        self.stop.check()
 
     def _save(self) -> None:
         if self.leader.step == self.leader.saved_step:

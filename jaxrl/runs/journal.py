@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.envs import duel
 from jaxrl.episodes import Episodes
-from jaxrl.evaluation import Episode
 from jaxrl.runs import logs
 from jaxrl.runs.arrays import Items
 from jaxrl.runs.checkpoints import Checkpoint
 from jaxrl.runs.curve import draw_curve
+from jaxrl.runs.examiner import Exam
 from jaxrl.runs.files import write_json
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.slices import Slices
 from jaxrl.runs.weights_and_biases import Mirror
+from jaxrl.runs.win_rates import draw_win_rates
 from jaxrl.settings import Config
 
 RECENT_EPISODES = 20
@@ -37,8 +39,14 @@ class Notes:
     evaluation_due: bool = False
     # Since the last row of metrics:
     window_sums: dict[str, list[float]] = field(default_factory=dict)
+    window_counts: dict[str, list[int]] = field(default_factory=dict)  # Of sums over episodes.
     window_updates: int = 0
     window_seconds: float = 0.0
+
+    def window_means(self, lane: int) -> dict[str, float]:
+        counts = dict.fromkeys(sorted(self.window_sums), self.window_updates)
+        counts |= {name: by_seed[lane] for name, by_seed in self.window_counts.items()}
+        return {name: self.window_sums[name][lane] / n for name, n in counts.items() if n}
 
 
 def _number(value: float) -> str:
@@ -46,12 +54,16 @@ def _number(value: float) -> str:
     return str(np.float32(value))
 
 
+def _add_to(totals: dict[str, list[Any]], name: str, values: np.ndarray) -> None:
+    totals[name] = np.add(totals.get(name, 0), values).tolist()
+
+
 class Journal:
     def __init__(
         self, folder: RunFolder, config: Config, checkpoint: Checkpoint | None, started: float
     ) -> None:
         self.folder, self.config = folder, config
-        self.logs = logs.Logs(folder.path, config.seeds)
+        self.logs = logs.Logs(folder.path, config.seeds, duel.has_pool(config.env))
         self.mirror: Mirror | None = None
         count = len(config.seeds)
         fresh = Notes([[] for _ in range(count)], [False] * count, [None] * count)
@@ -92,8 +104,10 @@ class Journal:
         self.step += self.config.steps_per_update
         notes = self.notes
         for name, values in metrics.items():
-            total = np.add(notes.window_sums.get(name, 0.0), values, dtype=float)
-            notes.window_sums[name] = total.tolist()
+            _add_to(notes.window_sums, name, values.astype(float))
+        for name, figure in (episodes.figures or {}).items():
+            _add_to(notes.window_sums, name, np.nansum(figure, (1, 2), float))
+            _add_to(notes.window_counts, name, np.isfinite(figure).sum((1, 2)))
         notes.window_updates += 1
         notes.window_seconds += seconds
         notes.training_seconds += seconds
@@ -126,14 +140,15 @@ class Journal:
         )
         rows, seconds = [], f"{time.monotonic() - self._origin:.3f}"
         for lane, seed in enumerate(seeds):
-            sums = sorted(notes.window_sums.items())
-            means = {name: values[lane] / notes.window_updates for name, values in sums}
-            rows.append((seed, self.step, seconds, f"{rate:.1f}", *map(_number, means.values())))
+            means = notes.window_means(lane)
+            cells = [_number(means[x]) if x in means else "" for x in sorted(notes.window_sums)]
+            rows.append((seed, self.step, seconds, f"{rate:.1f}", *cells))
             if notes.recent[lane]:
                 means["recent_return"] = fmean(notes.recent[lane])
             self._add_scalars(seed, means | {"steps_per_second": rate})
         self._add_rows(logs.METRICS, rows)
-        notes.window_sums, notes.window_updates, notes.window_seconds = {}, 0, 0.0
+        notes.window_sums, notes.window_counts = {}, {}
+        notes.window_updates, notes.window_seconds = 0, 0.0
 
     def _add_rows(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
         self.logs.add_rows(name, rows)
@@ -143,12 +158,16 @@ class Journal:
         if self.mirror:
             self.mirror(seed, self.step, scalars)
 
-    def add_evaluation(self, by_seed: list[list[Episode]]) -> None:
-        for seed, episodes in zip(self.config.seeds, by_seed, strict=True):
+    def add_exams(self, by_seed: list[Exam]) -> None:
+        for seed, (episodes, validation) in zip(self.config.seeds, by_seed, strict=True):
             rows = [(seed, self.step, _number(score), length) for score, length in episodes]
             self._add_rows(logs.EVALUATIONS, rows)
-            mean = fmean(episode.score for episode in episodes)
-            self._add_scalars(seed, {"evaluation_return": mean})
+            scalars = {"evaluation_return": fmean(episode.score for episode in episodes)}
+            for opponent, (left, right) in validation.items():
+                sides = [("left", *left), ("right", *right)][: 1 + any(right)]
+                self._add_rows(logs.VALIDATION, [(seed, self.step, opponent, *x) for x in sides])
+                scalars[f"validation/{opponent}"] = (left.wins + right.wins) / sum(left + right)
+            self._add_scalars(seed, scalars)
         self.notes.evaluation_due = False
 
     def save(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
@@ -178,6 +197,8 @@ class Journal:
 
     def draw(self) -> None:
         draw_curve(self.folder.path, f"{self.config.label} on {self.config.env.id}")
+        if duel.has_pool(self.config.env):
+            draw_win_rates(self.folder.path)
         self._drawn_at = time.monotonic()
 
     def write_summary(self, status: str, **more: Any) -> None:

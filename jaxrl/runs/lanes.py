@@ -13,7 +13,8 @@ from jaxrl.envs.callback import original_errors
 from jaxrl.episodes import Episodes
 from jaxrl.runs import programs
 from jaxrl.runs.allocator import keep_freed_memory
-from jaxrl.runs.arrays import Arrays, Items, fingerprint, to_arrays
+from jaxrl.runs.arrays import Arrays, Items, fingerprint, lane, to_arrays
+from jaxrl.runs.borrowing import borrow
 from jaxrl.runs.checkpoints import Checkpoint
 from jaxrl.runs.memory import check_fits
 from jaxrl.runs.placement import Placement
@@ -41,8 +42,10 @@ class Lanes:
     So whatever touches the environments is a program of its own, and sees only the policy.
     """
 
-    def __init__(self, config: Config, sweep: list[Point], devices: int = 1) -> None:
-        self.config, self.loop = config, Loop(config)
+    def __init__(
+        self, config: Config, sweep: list[Point], devices: int = 1, resuming: bool = False
+    ) -> None:
+        self.config, self.loop = config, Loop(borrow(config, resuming))
         points = sweep or [{}]
         seeds = np.array(config.seeds * len(points), np.uint32)
         self.placement = placement = Placement(devices, len(seeds), config.shards)
@@ -68,7 +71,7 @@ class Lanes:
             play = play.trace(*given, state.position, policy, state.key)
             learn = learn.trace(*given, state.agent, play.out_info[1], state.key)
         self._traced = play, learn
-        self.metric_names = sorted(learn.out_info[2])
+        self.metric_names = sorted(learn.out_info[2] | play.out_info[2].figures)
 
     def _jit(self, step: Callable[..., Tree], takes: list[Any], gives: Any, **options: Any) -> Any:
         specs = (self.placement.by_lane, self.placement.by_lane, *takes)
@@ -155,10 +158,6 @@ class Lanes:
         specs = dict.fromkeys(TrainState._fields, self.placement.by_lane)
         specs |= dict.fromkeys(BY_SHARD, self.placement.by_shard)
         return TrainState(*map(self.placement.assemble, zip(*parts, strict=True), specs.values()))
-
-
-def lane(tree: Tree, index: int) -> Tree:
-    return jax.tree.map(lambda x: x[index], tree)
 
 
 def _side_by_side(*points: Tree) -> Tree:

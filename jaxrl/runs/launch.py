@@ -91,7 +91,9 @@ def _launch(members: Members, sweep: list[Point], devices: int | None) -> list[R
         check_installed(config)
         before = folders[0].record().starts[-1].devices if folders[0].holds_run() else None
         copies = len(config.seeds) * len(sweep or [{}])
-        lanes = Lanes(config, sweep, count_devices(devices, before, copies, config.shards))
+        devices = count_devices(devices, before, copies, config.shards)
+        resuming = all(folder.checkpoints.steps() for folder in folders)
+        lanes = Lanes(config, sweep, devices, resuming)
         with held_signals() as stop, contextlib.ExitStack() as locks:
             for folder in folders if hosts.leads() else []:
                 locks.enter_context(folder.locked())

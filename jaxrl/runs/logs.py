@@ -17,6 +17,8 @@ from jaxrl.runs.files import sync
 
 EPISODES, EVALUATIONS = "episodes.csv", "evaluations.csv"
 METRICS, FINGERPRINTS = "metrics.csv", "fingerprints.csv"
+VALIDATION = "validation.csv"
+VALIDATION_COLUMNS = ("seed", "step", "opponent", "side", "wins", "losses", "draws")
 EPISODE_COLUMNS = ("seed", "step", "episode_return", "episode_length")
 
 
@@ -25,16 +27,17 @@ def _events_file(seed: int) -> str:
 
 
 class Logs:
-    def __init__(self, folder: Path, seeds: Sequence[int]) -> None:
+    def __init__(self, folder: Path, seeds: Sequence[int], self_play: bool) -> None:
         self.folder, self.seeds = folder, seeds
-        self.names = [EPISODES, EVALUATIONS, METRICS, FINGERPRINTS, *map(_events_file, seeds)]
+        self.tables = [EPISODES, EVALUATIONS, METRICS, FINGERPRINTS] + [VALIDATION] * self_play
+        self.names = [*self.tables, *map(_events_file, seeds)]
 
     def _length(self, name: str) -> int:
         path = self.folder / name
         return path.stat().st_size if path.exists() else 0
 
     def check_reaches(self, lengths: dict[str, int]) -> None:
-        for name in (EPISODES, EVALUATIONS, METRICS, FINGERPRINTS):
+        for name in self.tables:
             if self._length(name) < lengths.get(name, 0):
                 raise InputError(
                     f"{self.folder / name} has lost rows since the checkpoint was saved; "
@@ -53,6 +56,8 @@ class Logs:
             self.add_rows(EVALUATIONS, [EPISODE_COLUMNS])
             self.add_rows(METRICS, [("seed", "step", "seconds", "steps_per_second", *metric_names)])
             self.add_rows(FINGERPRINTS, [("seed", "step", "fingerprint")])
+            if VALIDATION in self.tables:
+                self.add_rows(VALIDATION, [VALIDATION_COLUMNS])
         for seed in self.seeds:
             if not self._length(_events_file(seed)):
                 self._add_event(seed, file_version="brain.Event:2")

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import jax
 
+from jaxrl.agents import build_agent
+from jaxrl.envs import build_env
 from jaxrl.errors import InputError
 from jaxrl.evaluation import Policy
-from jaxrl.runs.arrays import from_arrays
+from jaxrl.runs.arrays import from_arrays, lane
 from jaxrl.runs.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.folder import RunFolder
-from jaxrl.runs.lanes import lane
 from jaxrl.settings import Config
-from jaxrl.training import Loop
 
 
 def load_policies(
@@ -20,8 +20,8 @@ def load_policies(
     for seed in seeds:
         if seed not in config.seeds:
             raise InputError(f"{folder.path} has no seed {seed}; it has {list(config.seeds)}")
-    checkpoint = _load(folder.checkpoints, str(which))
-    agent = Loop(config).agent
+    checkpoint = load_checkpoint(folder.checkpoints, str(which), "policy")
+    agent = build_agent(config, build_env(config))
     like = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.key(0))
     params = from_arrays(checkpoint.items["policy"], like, (len(config.seeds),))
     return {
@@ -30,12 +30,12 @@ def load_policies(
     }
 
 
-def _load(checkpoints: Checkpoints, which: str) -> Checkpoint:
+def load_checkpoint(checkpoints: Checkpoints, which: str, item: str) -> Checkpoint:
     step = checkpoints.best() if which == "best" else int(which) if which.isdecimal() else None
     # Before any episode has ended there is no score, and the latest is as good as any.
     if step is None and which in ("latest", "best"):
-        return checkpoints.load_newest(["policy"])
+        return checkpoints.load_newest([item])
     if step is None or step not in checkpoints.steps():
         choices = ", ".join(["latest", "best", *map(str, checkpoints.steps())])
         raise InputError(f"there is no checkpoint {which!r} in {checkpoints.path}; try {choices}")
-    return checkpoints.load(step, ["policy"])
+    return checkpoints.load(step, [item])

@@ -39,6 +39,8 @@ def cut(tree: Tree, axis: int, fetch: Callable[[Tree], Arrays] = to_arrays) -> S
     """
     leaves = named_leaves(_only_rows(tree))
     count = -(-sum(leaf.nbytes for leaf in leaves.values()) // SLICE_BYTES)
+    # Independent learners' buffers can be cut only between the learners.
+    count = min(count, max((leaf.shape[axis] for leaf in leaves.values()), default=0))
 
     def read(index: int) -> Arrays:
         parts = {}

@@ -14,6 +14,7 @@ from jaxrl.errors import InputError, RunError
 from jaxrl.evaluation import Policy
 from jaxrl.runs.allocator import keep_freed_memory
 from jaxrl.runs.arrays import to_arrays
+from jaxrl.runs.borrowing import borrow
 from jaxrl.runs.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.memory import check_fits
@@ -27,7 +28,7 @@ Train = Callable[..., tuple[TrainState, Metrics]]
 
 
 def train_function(config: Config) -> Train:
-    loop = Loop(config)
+    loop = Loop(borrow(config))
     check_fits(loop)
     whole_run = jax.jit(loop.train)
 
@@ -43,7 +44,7 @@ def train_function(config: Config) -> Train:
             if not isinstance(value, jax.core.Tracer):
                 values[name] = swept_value(config, name, np.asarray(value).item())
         with tracing(values):
-            return Loop(config.replace(values)).train(spread_key(key, values))
+            return Loop(loop.config.replace(values)).train(spread_key(key, values))
 
     return train
 
@@ -52,7 +53,7 @@ class Trainer:
     """`init`, then `num_updates` calls of `update`, give the bits that `train(key)` gives."""
 
     def __init__(self, config: Config) -> None:
-        self._loop = Loop(config)
+        self._loop = Loop(borrow(config))
         check_fits(self._loop)
         keep_freed_memory()
         self.config = config

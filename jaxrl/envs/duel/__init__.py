@@ -3,19 +3,21 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
 from pydantic import model_validator
 
+from jaxrl.envs import silhouettes
 from jaxrl.envs.atari import FRAME_SIZE, FrameSize
 from jaxrl.envs.duel import rules, views
 from jaxrl.envs.games import Game, batch_of
-from jaxrl.settings import EnvSettings
-from jaxrl.types import Env, Key
+from jaxrl.settings import AS_LIST, DISTINCT, OR_NONE, Count, EnvSettings, Name, Size
+from jaxrl.types import DiscreteSpec, Env, Key
 
 ID = "DuelPong"
+SELF = "self"  # In a pool, the learner's snapshots.
 STEPS_PER_SECOND = 60 / rules.FRAMES_PER_STEP
 
 # The players that need no training, each as a function from a key to a control.
@@ -27,8 +29,13 @@ BUILT_IN: dict[str, Callable[[Key], jax.Array]] = {
 
 class Settings(EnvSettings):
     opponent: Literal["scripted", "random"] = "scripted"
-    observation: Literal["numbers", "pixels", "rgb"] = "numbers"
+    observation: Literal["numbers", "pixels", "rgb", "pair", "difference"] = "numbers"
     frame_size: FrameSize = FRAME_SIZE
+    can_stay: bool = True
+    pool: Annotated[Annotated[tuple[Name, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
+    prioritized: bool = False
+    snapshots: Size = 4
+    snapshot_every: Count = 1_000_000
 
     @model_validator(mode="after")
     def _frames_are_seen(self) -> "Settings":
@@ -36,29 +43,50 @@ class Settings(EnvSettings):
             raise ValueError("env.frame_size does nothing without env.observation = pixels")
         return self
 
+    def unread(self) -> dict[str, str]:
+        keys = [] if SELF in (self.pool or ()) else ["env.snapshots", "env.snapshot_every"]
+        return dict.fromkeys(keys + ["env.prioritized"] * (not self.pool), "env.pool")
+
+    @property
+    def fixed_opponents(self) -> list[str]:
+        return [name for name in self.pool or () if name != SELF]
+
+    @property
+    def action_spec(self) -> DiscreteSpec:
+        return rules.ACTIONS if self.can_stay else DiscreteSpec(2)
+
+    def control(self, action: jax.Array) -> jax.Array:
+        return rules.direction(action + (not self.can_stay))
+
     def view(self, rally: rules.Rally) -> jax.Array:
         if self.observation == "pixels":
             return views.frames(rally, self.frame_size)
-        return views.screen(rally) if self.observation == "rgb" else views.numbers(rally)
+        if self.observation == "difference":
+            return silhouettes.difference(views.pair(rally))
+        plain = {"numbers": views.numbers, "rgb": views.screen, "pair": views.pair}
+        return plain[self.observation](rally)
 
 
-_game = partial(
-    Game, rules.ACTIONS, rules.serve, time_limit=rules.MAX_STEPS, draw=jax.jit(views.screen)
-)
+def has_pool(settings: EnvSettings) -> bool:
+    return isinstance(settings, Settings) and settings.pool is not None
+
+
+_game = partial(Game, start=rules.serve, time_limit=rules.MAX_STEPS, draw=jax.jit(views.screen))
 
 
 def make(settings: Settings) -> Env:
     def move(rally: rules.Rally, action: jax.Array, key: Key) -> rules.Outcome:
         # The rules draw once for each frame, and this is the draw after those.
         opponent = BUILT_IN[settings.opponent](jax.random.fold_in(key, rules.FRAMES_PER_STEP))
-        return rules.move(rally, jnp.stack([rules.direction(action), opponent]), key)
+        return rules.move(rally, jnp.stack([settings.control(action), opponent]), key)
 
-    env = batch_of(_game(move, settings.view), settings.num_envs)
-    spec = dataclasses.replace(env.observation_spec, stacked=settings.observation == "pixels")
+    env = batch_of(_game(settings.action_spec, move=move, observe=settings.view), settings.num_envs)
+    stacked = settings.observation in ("pixels", "pair")
+    spec = dataclasses.replace(env.observation_spec, stacked=stacked)
     return env._replace(observation_spec=spec, steps_per_second=STEPS_PER_SECOND)
 
 
 def courts(num_envs: int) -> Env:
     """Takes the controls of both paddles, shows the whole `Rally`, and rewards the left player."""
-    env = batch_of(_game(rules.move, lambda rally: rally, action_axes=(2,)), num_envs)
-    return env._replace(steps_per_second=STEPS_PER_SECOND)
+    game = _game(rules.ACTIONS, move=rules.move, observe=lambda rally: rally, action_axes=(2,))
+    return batch_of(game, num_envs)._replace(steps_per_second=STEPS_PER_SECOND)

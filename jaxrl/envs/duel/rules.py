@@ -54,6 +54,10 @@ def direction(action: jax.Array) -> jax.Array:
     return (action == 2).astype(jnp.int32) - (action == 1)
 
 
+def action(direction: jax.Array) -> jax.Array:
+    return (2 * (direction > 0) + (direction < 0)).astype(jnp.int32)
+
+
 def _uniform_pairs(key: Key, *shape: int) -> jax.Array:
     """In (-1, 1). Hashing is half of a step's time, so each hash gives two numbers."""
     halves = lax.bitcast_convert_type(jax.random.bits(key, shape, jnp.uint32), jnp.int16)

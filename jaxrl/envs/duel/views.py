@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.envs import silhouettes
 from jaxrl.envs.duel.rules import (
     ARENA,
     BALL_SIZE,
@@ -34,6 +35,12 @@ def screen(rally: Rally) -> jax.Array:
 def frames(rally: Rally, size: int) -> jax.Array:
     """The last steps in grey. A pixel is shaded by how much of it a shape covers."""
     return _paint(jax.vmap(_corners, out_axes=-1)(rally.scenes), size, GREYS)
+
+
+def pair(rally: Rally) -> jax.Array:
+    """The silhouettes of the last two steps."""
+    grey = frames(rally, silhouettes.SIZE)[..., -2:]
+    return silhouettes.against(grey, GREYS[0])
 
 
 def _corners(scene: Scene) -> jax.Array:
