@@ -25,28 +25,28 @@ def network_for(shape, dtype=np.float32, **settings):
     return jaxrl.make_network(jaxrl.load_config("ppo/atari", overrides), env)
 
 
+def lax_conv(x, kernel, stride):
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", dimension_numbers=layout)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     ("height", "width", "size", "stride"), [(84, 84, 8, 4), (21, 18, 4, 2), (9, 7, 3, 1)]
 )
-def test_the_fast_convolution_matches_lax_conv(height, width, size, stride):
+def test_the_fast_convolution_matches_lax_conv(height, width, size, stride, platform, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
     x, kernel = normal(2, height, width, 3), normal(size, size, 3, 5)
-    cotangent = normal(*conv.native_conv(x, kernel, stride).shape)
+    cotangent = normal(*lax_conv(x, kernel, stride).shape)
 
     def output_and_gradients(convolve):
         y, pull_back = jax.vjp(lambda x, kernel: convolve(x, kernel, stride), x, kernel)
         return y, *pull_back(cotangent)
 
     with jax.default_matmul_precision("highest"):
-        fast, reference = map(output_and_gradients, (conv.patch_conv, conv.native_conv))
+        fast, reference = map(output_and_gradients, (conv.patch_conv, lax_conv))
     for ours, theirs in zip(fast, reference, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=5e-4)
-
-
-@pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("gpu", True)])
-def test_the_platform_picks_the_convolution(monkeypatch, platform, native):
-    monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    program = jax.make_jaxpr(conv.Conv(4, 3).init)(jax.random.key(0), normal(1, 5, 5, 2))
-    assert ("conv_general_dilated" in str(program)) == native
 
 
 def test_the_nature_cnn_has_its_published_size():

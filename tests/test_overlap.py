@@ -43,6 +43,15 @@ def test_only_the_newest_frame_crosses_and_the_stacks_are_envpools(protocol, bac
     env.close(state)
 
 
+def test_on_a_gpu_nothing_can_be_fused_with_a_call_to_the_host(monkeypatch):
+    monkeypatch.setattr(callback.jax, "default_backend", lambda: "gpu")
+    call = callback.host_function(np.negative, jaxrl.ArraySpec((2,)))
+    program = jax.make_jaxpr(call)(jnp.ones(2))
+    [inner] = [e.params["call"] for e in program.eqns if e.primitive.name == "custom_vmap_call"]
+    steps = [e.primitive.name for e in inner.eqns]
+    assert steps == ["optimization_barrier", "io_callback", "optimization_barrier"]
+
+
 def test_a_rollout_in_turns_is_what_the_whole_batch_would_show():
     config = breakout(half_batches=True, **{"env.num_envs": 4, "network.memory": "lstm"})
     loop, state, rollout = first_rollout(config, None)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
@@ -38,7 +39,9 @@ def host_function(function: Callable[..., Tree], shapes: Tree) -> Callable[..., 
         results = jax.tree.map(lambda s: jax.ShapeDtypeStruct((*axes, *s.shape), s.dtype), shapes)
         if jax.default_backend() == "cpu":  # A twentieth of the overhead, but for host memory only.
             return buffer_callback(in_place, results, has_side_effect=True)(*arguments)
-        return io_callback(on_host, results, *arguments)
+        # On a GPU, XLA fuses a call with the slices around it, and then makes the call twice.
+        arguments = lax.optimization_barrier(arguments)
+        return lax.optimization_barrier(io_callback(on_host, results, *arguments))
 
     @traced.def_vmap
     def fold(size: int, batched: list[bool], *arguments: jax.Array) -> tuple[Tree, Tree]:

@@ -1,7 +1,7 @@
-"""A convolution that is fast on the CPU too.
+"""A convolution as a matmul over patches, with its own gradient.
 
-Inside a loop, XLA's CPU gradients of `lax.conv` are over ten times slower than a matmul of
-the same size. So there the convolution is a matmul over patches, with its own gradient.
+XLA's gradients of `lax.conv` are far slower than a matmul of the same size: inside a loop on a
+CPU, and with deterministic kernels on a GPU.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ orthogonal = nn.initializers.orthogonal(np.sqrt(2))
 
 
 class Conv(nn.Module):
-    """A square convolution of [N, H, W, C] images, in their type. Its weights suit any platform."""
+    """A square convolution of [N, H, W, C] images, in their type."""
 
     features: int
     size: int
@@ -37,19 +37,13 @@ class Conv(nn.Module):
         if self.centered:  # That is linear, so the kernel can bear it in place of every image.
             kernel -= kernel.mean(2, keepdims=True)
         x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
-        convolve = patch_conv if jax.default_backend() == "cpu" else native_conv
-        y = convolve(x, kernel.astype(x.dtype), self.stride) + bias.astype(x.dtype)
+        y = patch_conv(x, kernel.astype(x.dtype), self.stride) + bias.astype(x.dtype)
         return recorded(self, "output", y)
-
-
-def native_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def patch_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """`native_conv`, for a kernel whose size is a multiple of the stride."""
+    """Without padding, for a kernel whose size is a multiple of the stride."""
     return _forward(x, kernel, stride)[0]
 
 
@@ -75,6 +69,8 @@ def _unfused(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Ar
 
     Fused into a gather, the code that makes x runs again for each window, a number at a time.
     """
+    if jax.default_backend() != "cpu":  # A GPU would stop to ask the host which branch it is.
+        return function(x)
     blank = jax.eval_shape(function, x)
     always = lax.optimization_barrier(jnp.bool_(True))
     return lax.cond(always, function, lambda _: jnp.zeros_like(blank), x)
