@@ -6,6 +6,7 @@ if a run does not repeat, resume or open on a CPU; speeds are only reported.
 
 import argparse
 import json
+import os
 import random
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import alone, command, describe_machine, summary, timed, words
@@ -24,6 +26,8 @@ from jaxrl.runs.provenance import cores
 OVERLAP = {"half_batches": True, "lag": 1}
 FASTEST = OVERLAP | {"network.dtype": "bfloat16"}
 SHORT = {"total_steps": 4096, "agent.rollout_length": 32, "log_every": 256, "checkpoint_every": 512}
+# The preset's batch, from more emulators.
+PONG = {"env.num_envs": 32, "agent.rollout_length": 32, "half_batches": True}
 PONG_SECONDS = 150
 
 
@@ -34,10 +38,12 @@ def _train(folder: Path, settings: Mapping[str, object]) -> list[str]:
 def repeats(folder: Path, settings: Mapping[str, object]) -> bool:
     """Trains twice, and kills and resumes the second run."""
     whole, broken = folder / "whole", folder / "broken"
-    timed(_train(whole, settings))
-    interrupt(_train(broken, settings), broken, signal.SIGKILL, "training", 1024, random.Random(0))
-    killed = summary(broken)["status"] != "finished"
-    timed(_train(broken, settings))
+    with ThreadPoolExecutor() as pool:
+        unbroken, train = pool.submit(timed, _train(whole, settings)), _train(broken, settings)
+        interrupt(train, broken, signal.SIGKILL, "training", 1024, random.Random(0))
+        killed = summary(broken)["status"] != "finished"
+        timed(train)
+        unbroken.result()
     same = outcome(whole) == outcome(broken)
     second = "killed and resumed" if killed else "that ended before it could be killed"
     print(f"{folder.name}: a second run, {second}, is {'identical' if same else 'DIFFERENT'}")
@@ -45,9 +51,9 @@ def repeats(folder: Path, settings: Mapping[str, object]) -> bool:
 
 
 def throughput() -> None:
-    limit = alone(limits)["emulator_steps_per_second"]
-    print(f"the emulators alone: {limit:,.0f} Pong steps/s")
-    size = {"env.num_envs": 8 * (cores() or 1), "agent.rollout_length": 32}
+    size = {"env.num_envs": 16 * (cores() or 1), "agent.rollout_length": 32}
+    limit = alone(limits, size["env.num_envs"])["emulator_steps_per_second"]
+    print(f"{size['env.num_envs']} emulators alone: {limit:,.0f} Pong steps/s")
     for settings in ({}, OVERLAP, FASTEST):
         figures = alone(measure, "jaxrl", Case("ppo/atari", 2, 10, size | settings))
         rate, name = figures["steps_per_second"], " ".join(words(size | settings))
@@ -56,7 +62,7 @@ def throughput() -> None:
 
 def solve_pong(folder: Path) -> None:
     began = time.monotonic()
-    arguments = command("train", "ppo/pong", "--out", folder)
+    arguments = command("train", "ppo/pong", *words(PONG), "--out", folder)
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
         try:
             process.wait(PONG_SECONDS)
@@ -84,11 +90,13 @@ def main() -> int:
     if out and out.exists():
         parser.error(f"--out {out} exists, and a resumed run's time would mean nothing")
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The steps share the GPU.
     began = time.monotonic()
     print(alone(describe_machine))
     with tempfile.TemporaryDirectory() as scratch:
         runs = out or Path(scratch)
-        passed = [repeats(runs / "plain", {}), repeats(runs / "fastest", FASTEST)]
+        with ThreadPoolExecutor() as pool:  # These are not timed.
+            passed = list(pool.map(repeats, [runs / "plain", runs / "fastest"], [{}, FASTEST]))
         throughput()
         solve_pong(runs / "pong")
         open_on_a_cpu(runs / "pong")

@@ -127,11 +127,11 @@ def measure(library: str, case: Case) -> Figures:
     }
 
 
-def limits() -> Figures:
+def limits(emulators: int = 0) -> Figures:
     """Pong's emulators with no agent and no JAX, and a large product of matrices."""
     settings = jaxrl.load_config("a2c/atari").env
     assert isinstance(settings, atari.Settings)
-    count = max(settings.num_envs, 4 * (cores() or 1))
+    count = max(emulators, settings.num_envs, 4 * (cores() or 1))
     pool = pools.build_pool(settings, list(range(count)), **atari.PROTOCOLS[settings.protocol])
     pool.reset()
     actions = np.random.default_rng(0).integers(6, size=(300, count))
