@@ -46,7 +46,9 @@ def with_teacher(env: Env, teacher: Player) -> Env:
 
     def restore(saved: Tree, progress: Tree = None) -> State:
         if not isinstance(saved, State):  # It was not rebuilt, because its arrays are others.
-            raise InputError("the checkpoint does not fit agent.teacher or env.pool: changed?")
+            raise InputError(
+                "the checkpoint does not fit agent.teacher or env.pool: has a run changed?"
+            )
         return saved
 
     return env._replace(reset=reset, step=step, render=None, restore=restore, sync=sync)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from jaxrl.envs import silhouettes
 from jaxrl.envs.atari import FRAME_SIZE, FrameSize
@@ -34,7 +34,7 @@ class Settings(EnvSettings):
     can_stay: bool = True
     pool: Annotated[Annotated[tuple[Name, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
     prioritized: bool = False
-    snapshots: Size = 4
+    snapshots: Annotated[Size, Field(le=256)] = 4
     snapshot_every: Count = 1_000_000
 
     @model_validator(mode="after")
