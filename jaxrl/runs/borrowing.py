@@ -6,7 +6,7 @@ from jaxrl.agents import build_agent, teacher_of
 from jaxrl.envs import build_env, duel
 from jaxrl.errors import InputError
 from jaxrl.matches import Player, built_in_player, trained_player
-from jaxrl.runs.arrays import from_arrays, named_leaves
+from jaxrl.runs.arrays import from_arrays, lane, named_leaves
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.policies import load_checkpoint, load_policies
 from jaxrl.runs.slices import without_rows
@@ -63,6 +63,6 @@ def _load_weights(name: str, borrower: Config) -> Tree:
     agent = build_agent(config, build_env(config))
     like = {"agent": without_rows(jax.eval_shape(agent.init, jax.random.key(0)))}
     saved = load_checkpoint(folder.checkpoints, which, "learner").items["learner"]
-    own = {key: x[0] for key, x in saved.items() if key in named_leaves(like)}
-    first = weights(from_arrays(own, like)["agent"])
-    return jax.tree.map(lambda x: x[0], first) if config.agent.independent else first
+    own = {key: saved[key] for key in saved.keys() & named_leaves(like).keys()}
+    first = weights(from_arrays(lane(own, 0), like)["agent"])
+    return lane(first, 0) if config.agent.independent else first

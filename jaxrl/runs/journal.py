@@ -166,7 +166,8 @@ class Journal:
             for opponent, (left, right) in validation.items():
                 sides = [("left", *left), ("right", *right)][: 1 + any(right)]
                 self._add_rows(logs.VALIDATION, [(seed, self.step, opponent, *x) for x in sides])
-                scalars[f"validation/{opponent}"] = (left.wins + right.wins) / sum(left + right)
+                both = left.plus(right)
+                scalars[f"validation/{opponent}"] = both.wins / sum(both)
             self._add_scalars(seed, scalars)
         self.notes.evaluation_due = False
 
