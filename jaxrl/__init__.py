@@ -4,7 +4,7 @@ The names here are the public interface. Everything else in the package is inter
 """
 
 from jaxrl.agents import make_agent
-from jaxrl.api import load_policy, make_env, make_train, make_trainer, run
+from jaxrl.api import load_model, load_policy, make_env, make_train, make_trainer, run
 from jaxrl.config import load_config
 from jaxrl.evaluation import evaluate
 from jaxrl.networks import make_network
@@ -24,6 +24,7 @@ __all__ = [
     "evaluate",
     "gae",
     "load_config",
+    "load_model",
     "load_policy",
     "make_agent",
     "make_env",

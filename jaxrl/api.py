@@ -7,11 +7,12 @@ from typing import Any
 from jaxrl import registry
 from jaxrl.config import override
 from jaxrl.config.checking import env_settings
-from jaxrl.envs import duel
+from jaxrl.envs import atari, duel
 from jaxrl.errors import InputError
 from jaxrl.evaluation import Policy
 from jaxrl.registry import Factory, with_factories
-from jaxrl.runs import launch
+from jaxrl.runs import fitted, launch
+from jaxrl.runs.borrowing import load_world
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.policies import load_policies
 from jaxrl.runs.trainer import Train, Trainer, train_function
@@ -24,6 +25,8 @@ def make_env(id: str, num_envs: int = 1, **settings: Any) -> Env:
     checked = env_settings(id, num_envs=num_envs, **settings)
     if duel.has_pool(checked):
         raise InputError("env.pool is for training; make_env plays against env.opponent")
+    if isinstance(checked, atari.Settings) and checked.model:
+        return load_world(checked.model, checked).env(checked.num_envs)
     return registry.find("env", checked.id).factory(checked)
 
 
@@ -81,3 +84,8 @@ def load_policy(
     config = folder.config(env=env, agent=agent, network=network)
     seed = config.seeds[0] if seed is None else seed
     return load_policies(folder, config, [seed], checkpoint)[seed]
+
+
+def load_model(path: str | os.PathLike[str], checkpoint: str | int = "best") -> Any:
+    """What `jaxrl fit` made, at the "best" or "latest" checkpoint, or at a step."""
+    return fitted.load_model(RunFolder(path), str(checkpoint))

@@ -13,11 +13,13 @@ import typer
 from typer import Argument, Option
 
 from jaxrl.api import load_policy
-from jaxrl.config import load_config, override
+from jaxrl.config import load_config, load_fit_config, override
 from jaxrl.config.changes import sweep_points
 from jaxrl.config.checking import read_count
 from jaxrl.config.files import describe, presets
 from jaxrl.errors import InputError, RunError
+from jaxrl.fits import launch as fits
+from jaxrl.fits.collect import collect as collect_play
 from jaxrl.reports import standings, write_report
 from jaxrl.runs import hosts, launch, screens
 from jaxrl.runs.assess import assess
@@ -101,6 +103,14 @@ def _summarize(folders: list[RunFolder]) -> None:
                 say(f"  seed {seed}: recent score {result['recent_return']:.2f}")
 
 
+def _summarize_fit(folder: RunFolder) -> None:
+    summary = folder.summary()
+    say(f"{folder.path}: {summary['steps']:,} steps in {summary['seconds']:.0f} s")
+    say(
+        f"  held-out loss {summary['test']['loss']:.4g}, baseline {summary['baseline']['loss']:.4g}"
+    )
+
+
 @app.command("list")
 def list_presets() -> None:
     """List the presets."""
@@ -146,7 +156,12 @@ def resume(
     process_id: ProcessId = None,
     slurm: Slurm = False,
 ) -> None:
-    """Go on with a run or a sweep exactly where it stopped."""
+    """Go on with a run, a sweep or a fit exactly where it stopped."""
+    if (run := RunFolder(folder)).holds_fit():
+        if devices or coordinator or num_processes or process_id or slurm:
+            raise InputError(f"{folder} holds a fit, which runs on one device")
+        fits.resume(run, _pairs(overrides))
+        return _summarize_fit(run)
     hosts.connect(coordinator, num_processes, process_id, slurm)
     _summarize(launch.resume(folder, _pairs(overrides), devices))
 
@@ -209,6 +224,42 @@ def match(
         print(json.dumps(standings.as_data(players, results)))
     else:
         print(standings.as_text(players, results))
+
+
+@app.command()
+def collect(
+    source: Annotated[str, Argument(metavar="SOURCE", help="DIR, DIR@CHECKPOINT or random.")],
+    steps: Annotated[str, Option(metavar="N", help="Over all the environments.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the dataset goes.")],
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as env.id=Pong.")
+    ] = None,
+    epsilon: Annotated[float, Option(min=0, max=1, help="The share of random actions.")] = 0.1,
+    seed: EvalSeed = 0,
+    frame_size: Annotated[
+        int | None, Option(min=8, max=160, metavar="N", help="By default env.frame_size.")
+    ] = None,
+    plugin: Plugins = None,
+) -> None:
+    """Record a saved policy's play, or random play, as a dataset."""
+    count = read_count("--steps", steps)
+    manifest = collect_play(source, _pairs(overrides), out, count, epsilon, seed, frame_size)
+    say(f"{out}: {manifest.steps:,} steps of {manifest.facts.game}")
+
+
+@app.command()
+def fit(
+    source: Annotated[str, Argument(metavar="PRESET|FILE", help="Such as ram/best.")],
+    data: Annotated[Path, Option(metavar="DIR", help="A dataset from jaxrl collect.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The fit's folder.")],
+    overrides: Overrides = None,
+    seeds: Annotated[str | None, Option(metavar="SEED", help="The training seed.")] = None,
+    plugin: Plugins = None,
+) -> None:
+    """Fit a model to recorded play, or go on with the fit that this same command began."""
+    given = {"data": str(data)} | ({} if seeds is None else {"seeds": seeds})
+    fits.start(load_fit_config(source, _pairs(overrides) | given), RunFolder(out))
+    _summarize_fit(RunFolder(out))
 
 
 @app.command()

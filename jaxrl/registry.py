@@ -1,4 +1,4 @@
-"""Agents, environments and torsos by name: the built-in ones and those of plug-ins alike."""
+"""Agents, environments, torsos and models by name: built in, or from plug-ins."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
@@ -14,15 +14,16 @@ from jaxrl.settings import (
     Integer,
     NetworkSettings,
     Real,
+    RunSettings,
     Settings,
 )
 
-Kind = Literal["env", "agent", "network"]
+Kind = Literal["env", "agent", "network", "model"]
 Factory = Callable[..., Any]
 F = TypeVar("F", bound=Factory)
 
 # The setting that picks each kind of component.
-SELECTORS: dict[Kind, str] = {"env": "id", "agent": "name", "network": "torso"}
+SELECTORS: dict[Kind, str] = {"env": "id", "agent": "name", "network": "torso", "model": "name"}
 _COMMON_SETTINGS: dict[Kind, type[Settings]] = {
     "env": EnvSettings,
     "agent": AgentSettings,
@@ -54,8 +55,8 @@ def register(
     `settings` maps the component's own keys to their defaults, which also fix their types.
     With `extends`, it has all the settings of that component too.
     """
-    if kind not in SELECTORS:
-        raise unknown("kind of component", kind, SELECTORS)
+    if kind not in _COMMON_SETTINGS:
+        raise unknown("kind of component", kind, _COMMON_SETTINGS)
     base = find(kind, extends).settings if extends else _COMMON_SETTINGS[kind]
     fields: dict[str, Any] = {key: _field(key, value) for key, value in (settings or {}).items()}
     model = create_model(name, __base__=base, **fields)
@@ -88,11 +89,15 @@ def find(kind: Kind, name: str) -> Component:
     return components[kind][name]
 
 
-def selected(config: Config, kind: Kind) -> Component:
+def kinds(config: RunSettings) -> list[Kind]:
+    return [kind for kind in SELECTORS if getattr(config, kind, None)]
+
+
+def selected(config: RunSettings, kind: Kind) -> Component:
     return find(kind, getattr(getattr(config, kind), SELECTORS[kind]))
 
 
-def factory(config: Config, kind: Kind) -> Factory:
+def factory(config: RunSettings, kind: Kind) -> Factory:
     """The factory that the user passed for this kind, or else the one that the config names."""
     return config._factories.get(kind) or selected(config, kind).factory
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -133,36 +133,69 @@ class NetworkSettings(Settings):
     freeze_torso: bool = False
 
 
-class Config(Settings):
-    """Every setting of a run, checked. Make one with `load_config`."""
+class RunSettings(Settings):
+    """What training an agent and fitting a model have in common."""
 
     label: Name = "run"
     seeds: Seeds = (0,)
     total_steps: Count = 1_000_000
-    target_return: Annotated[Real | None, OR_NONE] = None
-    init_from: OptionalName = None
     deterministic: bool = True
-    shards: Size = 1
-    half_batches: bool = False
-    lag: Annotated[Integer, Field(ge=0, le=1)] = 0
     log_every: Count = 10_000
     eval_every: Annotated[Integer, Field(ge=0)] = 0
-    eval_episodes: Size = 10
     checkpoint_every: Count = 250_000
     checkpoint_seconds: Positive = 300.0
     keep_checkpoints: Count = 3
     wandb_project: OptionalName = None
-    env: SerializeAsAny[EnvSettings]
-    agent: SerializeAsAny[AgentSettings]
-    network: SerializeAsAny[NetworkSettings]
 
     # The `env=`, `agent=` and `network=` arguments. They are code, so no file holds them.
     _factories: dict[str, Callable[..., Any]] = PrivateAttr(default_factory=dict)
     # The preset or file that this was read from, which names the default folder.
     _source: str = PrivateAttr(default="run")
+
+    @property
+    def steps_per_update(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def title(self) -> str:
+        return self.label
+
+    @property
+    def num_updates(self) -> int:
+        return -(-self.total_steps // self.steps_per_update)
+
+    def flat(self, **dump_options: Any) -> dict[str, Any]:
+        """The settings by dotted key."""
+        return flatten(self.model_dump(**dump_options))
+
+    def replace(self, values: dict[str, Any]) -> Self:
+        """A copy with these dotted keys changed, unchecked, so that they may be traced."""
+        config = self
+        for key, value in values.items():
+            section, _, name = key.rpartition(".")
+            if section:
+                name, value = section, getattr(config, section).model_copy(update={name: value})
+            config = config.model_copy(update={name: value})
+        return config
+
+
+class Config(RunSettings):
+    """Every setting of a run, checked. Make one with `load_config`."""
+
+    target_return: Annotated[Real | None, OR_NONE] = None
+    init_from: OptionalName = None
+    shards: Size = 1
+    half_batches: bool = False
+    lag: Annotated[Integer, Field(ge=0, le=1)] = 0
+    eval_episodes: Size = 10
+    env: SerializeAsAny[EnvSettings]
+    agent: SerializeAsAny[AgentSettings]
+    network: SerializeAsAny[NetworkSettings]
+
     # What `runs.borrowing` loaded from the runs that the settings name.
     _players: dict[str, Any] = PrivateAttr(default_factory=dict)
     _teacher: Any = PrivateAttr(default=None)
+    _world: Any = PrivateAttr(default=None)
     _first_weights: Any = PrivateAttr(default=None)
 
     @model_validator(mode="after")
@@ -188,22 +221,8 @@ class Config(Settings):
         return self.env.num_envs * self.agent.rollout_length
 
     @property
-    def num_updates(self) -> int:
-        return -(-self.total_steps // self.steps_per_update)
-
-    def flat(self, **dump_options: Any) -> dict[str, Any]:
-        """The settings by dotted key."""
-        return flatten(self.model_dump(**dump_options))
-
-    def replace(self, values: dict[str, Any]) -> "Config":
-        """A copy with these dotted keys changed, unchecked, so that they may be traced."""
-        config = self
-        for key, value in values.items():
-            section, _, name = key.rpartition(".")
-            if section:
-                name, value = section, getattr(config, section).model_copy(update={name: value})
-            config = config.model_copy(update={name: value})
-        return config
+    def title(self) -> str:
+        return f"{self.label} on {self.env.id}"
 
 
 def flatten(tables: dict[str, Any]) -> dict[str, Any]:

@@ -40,11 +40,13 @@ class Loop:
             count = config.env.num_envs // config.env_parts
             part = build_env(config.replace({"env.num_envs": count}))
         self.agent = build_agent(config, whole)
-        self._part = self._with_other_players(part)
+        self._part = self._for_training(part)
         self.env = halves.pair(self._part) if config.half_batches else self._part
 
-    def _with_other_players(self, env: Env) -> Env:
+    def _for_training(self, env: Env) -> Env:
         config, pool = self.config, duel.has_pool(self.config.env)
+        if config._world:
+            return config._world.env(env.num_envs)
         own_game = config.env.id != duel.ID or "env" in config._factories
         if own_game and (pool or config._teacher):
             raise InputError(f"env.pool and agent.teacher need the built-in {duel.ID}")

@@ -12,7 +12,7 @@ from helpers import SMALL, before_update, cli, contents, outcome, small_config
 import jaxrl
 from jaxrl.errors import RunError
 from jaxrl.runs import checkpoints, logs
-from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.folder import RunFolder, locked
 
 TRAIN = ["train", "ppo/cartpole", *words(SMALL), "eval_every=1000", "eval_episodes=3", "seeds=3,5"]
 DISK_FULL = OSError(errno.ENOSPC, "No space left on device")
@@ -106,7 +106,7 @@ def test_a_loss_that_is_not_finite_is_named_and_never_saved(tmp_path):
 
 def test_a_folder_in_use_is_refused(unfinished):
     before = contents(unfinished)
-    with RunFolder(unfinished).locked():
+    with locked(unfinished):
         status, _, err = cli("resume", unfinished)
     assert status == 2
     assert "in use" in err

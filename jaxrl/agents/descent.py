@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import across
-from jaxrl.settings import Config
+from jaxrl.settings import Config, RunSettings
 from jaxrl.types import Scalar, Tree
 
 
@@ -17,7 +17,7 @@ def progress(step: jax.Array, steps: int) -> jax.Array:
 
 
 class Descent(NamedTuple):
-    config: Config
+    config: RunSettings
     rate: Scalar
     anneal: bool
     direction: optax.GradientTransformation

@@ -1,12 +1,14 @@
 """Reading, overriding and checking settings."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxrl.config.checking import resolve
+from jaxrl.config.checking import Layers, R, resolve, resolve_fit
 from jaxrl.config.determinism import request_determinism
 from jaxrl.config.files import read_layers
+from jaxrl.errors import InputError
+from jaxrl.models.contract import FitConfig
 from jaxrl.settings import Config, flatten
 
 
@@ -15,7 +17,25 @@ def load_config(
 ) -> Config:
     """Reads a preset or a TOML file, applies overrides by dotted key, and checks the result."""
     name, layers = read_layers(source)
-    config = resolve([{"label": name}, *layers, flatten(dict(overrides or {}))])
+    if is_of_a_model(layers):
+        raise InputError(f"{source} is for a model, not an agent: see jaxrl fit and load_model")
+    return _load(resolve, name, layers, overrides)
+
+
+def load_fit_config(
+    source: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
+) -> FitConfig:
+    return _load(resolve_fit, *read_layers(source), overrides)
+
+
+def is_of_a_model(layers: Layers) -> bool:
+    return any("model.name" in layer for layer in layers)
+
+
+def _load(
+    check: Callable[[Layers], R], name: str, layers: Layers, overrides: Mapping[str, Any] | None
+) -> R:
+    config = check([{"label": name}, *layers, flatten(dict(overrides or {}))])
     config._source = name
     if config.deterministic:
         request_determinism()

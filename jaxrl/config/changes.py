@@ -12,11 +12,12 @@ import jax
 
 from jaxrl.config import override
 from jaxrl.errors import InputError, unknown
-from jaxrl.settings import Config
+from jaxrl.settings import Config, RunSettings
 
 # These never change the trained weights.
 FREE_KEYS = {
     "label",
+    "data",  # A fit compares the files themselves.
     "log_every",
     "eval_every",
     "eval_episodes",
@@ -31,7 +32,7 @@ FREE_KEYS = {
 Point = dict[str, float]  # One value for each swept key.
 
 
-def differences(saved: Config, asked: Config, ignored: Iterable[str] = ()) -> list[str]:
+def differences(saved: RunSettings, asked: RunSettings, ignored: Iterable[str] = ()) -> list[str]:
     """A phrase for each setting that makes `asked` another run than `saved`."""
     old, new = saved.flat(), asked.flat()
     keys = (old.keys() | new.keys()) - FREE_KEYS - set(ignored)
@@ -42,7 +43,7 @@ def differences(saved: Config, asked: Config, ignored: Iterable[str] = ()) -> li
     ]
 
 
-def settings_digest(config: Config, sweep: list[Point]) -> str:
+def settings_digest(config: RunSettings, sweep: list[Point]) -> str:
     """The same for a longer run, or one with other intervals, so that it finds its beginning."""
     # Without defaults, a setting that a later release adds does not rename old runs.
     chosen = config.flat(exclude_defaults=True)

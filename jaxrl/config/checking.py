@@ -5,39 +5,61 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-import jaxrl.agents  # noqa: F401 (registers them)
+import jaxrl.agents
+import jaxrl.models  # noqa: F401 (these register themselves)
 from jaxrl import registry
 from jaxrl.envs import find_id
 from jaxrl.errors import InputError, unknown
+from jaxrl.models.contract import FitConfig
 from jaxrl.registry import SELECTORS, Kind
-from jaxrl.settings import Config, Count, EnvSettings, Settings, flatten
+from jaxrl.settings import Config, Count, EnvSettings, RunSettings, Settings, flatten
 
 S = TypeVar("S", bound=Settings)
+R = TypeVar("R", bound=RunSettings)
 DEFAULTS = {"agent.name": "ppo", "network.torso": "mlp"}
 
+Layers = Iterable[Mapping[str, Any]]  # Later layers win.
 
-def resolve(layers: Iterable[Mapping[str, Any]]) -> Config:
-    """Later layers win."""
-    values: dict[str, Any] = dict(DEFAULTS)
+
+def resolve(layers: Layers) -> Config:
+    values, set_in = _merge(layers, DEFAULTS)
+    if "env.id" not in values:
+        raise InputError('env.id is not set: name a game, or a preset as in base = "ppo/atari"')
+    return _without_unread(_build(Config, ["env", "agent", "network"], values), set_in)
+
+
+def resolve_fit(layers: Layers) -> FitConfig:
+    values, set_in = _merge(layers, {})
+    if "model.name" not in values:
+        raise InputError("model.name is not set: jaxrl fit takes a model's preset, as ram/best is")
+    kinds: list[Kind] = ["model"]
+    if _model("model", values["model.name"]).takes_torso:  # type: ignore[attr-defined]
+        kinds, values = ["model", "network"], {"network.torso": "small"} | values
+    return _without_unread(_build(FitConfig, kinds, values), set_in)
+
+
+def _merge(layers: Layers, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+    """The values, and the layer in which each was set."""
     set_in: dict[str, int] = {}
     for index, layer in enumerate(layers):
         values = _overlay(values, dict(layer))
         set_in |= dict.fromkeys(layer, index)
-    if "env.id" not in values:
-        raise InputError('env.id is not set: name a game, or a preset as in base = "ppo/atari"')
+    return values, set_in
 
-    models = {kind: _model(kind, values[f"{kind}.{key}"]) for kind, key in SELECTORS.items()}
-    top = [key for key in Config.model_fields if key not in models]
+
+def _build(layout: type[R], kinds: list[Kind], values: dict[str, Any]) -> R:
+    models = {kind: _model(kind, values[f"{kind}.{SELECTORS[kind]}"]) for kind in kinds}
+    top = [key for key in layout.model_fields if key not in SELECTORS]
     known = top + [f"{kind}.{key}" for kind, model in models.items() for key in model.model_fields]
-    _check_keys(values, known)
+    _check_keys(values, known, kinds)
     sections = {kind: _section(kind, model, values) for kind, model in models.items()}
-    config = _validate(Config, {key: values[key] for key in top if key in values} | sections)
+    config = _validate(layout, {key: values[key] for key in top if key in values} | sections)
     if config.num_updates >= 2**31:
         raise InputError(f"total_steps = {config.total_steps} would take over 2**31 updates")
-    return _without_unread(config, set_in)
+    return config
 
 
-def _without_unread(config: Config, set_in: Mapping[str, int]) -> Config:
+def _without_unread(config: R, set_in: Mapping[str, int]) -> R:
     """Drops what a later layer made the run ignore, and refuses what was set in vain."""
     values, chosen = config.flat(), config.flat(exclude_defaults=True)
     for key, cause in config.unread().items():
@@ -69,12 +91,15 @@ def _overlay(values: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in stale} | layer
 
 
-def _check_keys(values: dict[str, Any], known: list[str]) -> None:
+def _check_keys(values: dict[str, Any], known: list[str], kinds: list[Kind]) -> None:
     for key in values:
         if key in known:
             continue
-        for kind, selector in SELECTORS.items():
-            name = key.removeprefix(f"{kind}.")
+        if (table := key.partition(".")[0]) in SELECTORS and table not in kinds:
+            subject = values["model.name"] if "model" in kinds else "training an agent"
+            raise InputError(f"{key} does not apply to {subject}")
+        for kind in kinds:
+            selector, name = SELECTORS[kind], key.removeprefix(f"{kind}.")
             if key == kind:
                 raise InputError(f"{key} is a table of settings; did you mean '{key}.{selector}'?")
             if f"{kind}.{key}" in known:

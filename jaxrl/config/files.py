@@ -11,7 +11,7 @@ from typing import Any
 import tomli_w
 
 from jaxrl.errors import InputError, unknown
-from jaxrl.settings import Config, flatten
+from jaxrl.settings import RunSettings, flatten
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package, and a checkout has them beside it.
@@ -71,5 +71,5 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: TOML is expected, and this is not: {cause}") from None
 
 
-def to_toml(config: Config) -> str:
+def to_toml(config: RunSettings) -> str:
     return tomli_w.dumps(config.model_dump(exclude_none=True))

@@ -12,7 +12,7 @@ from jaxrl.envs.bridge import bridge
 from jaxrl.envs.emulators import Fields, Simulator
 from jaxrl.envs.pools import PoolSettings, build_pool, task_spec
 from jaxrl.errors import InputError
-from jaxrl.settings import AS_LIST, DISTINCT, OR_NONE, Index, Integer
+from jaxrl.settings import AS_LIST, DISTINCT, OR_NONE, EnvSettings, Index, Integer, OptionalName
 from jaxrl.types import ArraySpec, DiscreteSpec, Env
 
 FRAME_SIZE = 84
@@ -46,13 +46,20 @@ class Settings(PoolSettings):
     observation: Literal["pixels", "ram", "pair", "difference"] = "pixels"
     frame_size: FrameSize = FRAME_SIZE
     actions: Annotated[Annotated[tuple[Index, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
+    model: OptionalName = None  # Training plays inside it, and evaluation plays the game.
 
     @model_validator(mode="after")
     def _frames_are_seen(self) -> "Settings":
         if self.observation != "pixels" and self.frame_size != FRAME_SIZE:
             seen = "RAM" if self.observation == "ram" else f"a {self.observation}"
             raise ValueError(f"env.frame_size does nothing for {seen}: leave it at {FRAME_SIZE}")
+        if self.model and self.observation != "ram":
+            raise ValueError("env.model needs env.observation = ram")
         return self
+
+
+def model_of(settings: EnvSettings) -> str | None:
+    return settings.model if isinstance(settings, Settings) else None
 
 
 def decode(

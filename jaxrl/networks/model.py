@@ -13,7 +13,7 @@ from jaxrl.errors import InputError
 from jaxrl.moments import Moments, empty_moments, merge, moments
 from jaxrl.networks import inputs, transfer
 from jaxrl.networks.records import RECORDS
-from jaxrl.settings import Config
+from jaxrl.settings import Config, NetworkSettings
 from jaxrl.types import BoxSpec, DiscreteSpec, Env, Key, Tree
 
 # Puts a module together, given a function that makes a new torso of the configured kind.
@@ -29,16 +29,29 @@ class Model(NamedTuple):
     observe: Callable[[Tree, Tree, jax.Array], Tree]
 
 
-def blank_observations(env: Env, axes: tuple[int, ...]) -> Tree:
-    return jax.tree.map(lambda s: jnp.zeros((*axes, *s.shape), s.dtype), env.observation_spec)
+def blank_observations(spec: Tree, axes: tuple[int, ...]) -> Tree:
+    return jax.tree.map(lambda s: jnp.zeros((*axes, *s.shape), s.dtype), spec)
 
 
 def make_model(
     config: Config, env: Env, build: Build, axes: tuple[int, ...] = (1,), others: Tree = ()
 ) -> Model:
     """`axes` lead the module's observations, and `others` are examples of its other inputs."""
-    settings, torso = config.network, registry.factory(config, "network")
+    torso, spec = registry.factory(config, "network"), env.observation_spec
+    model = model_of(config.network, torso, spec, build, axes, others)
+    if config._first_weights is None:
+        return model
+    return model._replace(init=lambda key: transfer.adopt(model.init(key), config._first_weights))
 
+
+def model_of(
+    settings: NetworkSettings,
+    torso: registry.Factory,
+    spec: Tree,
+    build: Build,
+    axes: tuple[int, ...] = (1,),
+    others: Tree = (),
+) -> Model:
     def module(swept: dict[str, jax.Array]) -> nn.Module:
         return build(lambda: torso(settings.model_copy(update=swept)))
 
@@ -47,14 +60,12 @@ def make_model(
     def init_in_turn(key: Key, swept: dict[str, jax.Array]) -> Tree:
         params = {}
         if settings.normalize_observations:
-            params["seen"] = jax.tree.map(lambda s: empty_moments(s.shape), env.observation_spec)
-        obs = prepare(params, blank_observations(env, axes))
+            params["seen"] = jax.tree.map(lambda s: empty_moments(s.shape), spec)
+        obs = prepare(params, blank_observations(spec, axes))
         return params | dict(module(swept).init(key, obs, *others))
 
     def init(key: Key) -> Tree:
-        params = init_in_turn(key, {k: x for k, x in settings if isinstance(x, jax.core.Tracer)})
-        borrowed = config._first_weights
-        return params if borrowed is None else transfer.adopt(params, borrowed)
+        return init_in_turn(key, {k: x for k, x in settings if isinstance(x, jax.core.Tracer)})
 
     def prepare(params: Tree, obs: Tree) -> Tree:
         if settings.normalize_observations:

@@ -34,7 +34,8 @@ def sequence_network(config: Config, env: Env, build: Build, record: bool = Fals
     model = make_model(config, env, build, first.shape, (first, {}))
 
     def first_memory(key: Key) -> Tree:
-        return model.apply(model.init(key), blank_observations(env, first.shape), first, {})[1]
+        obs = blank_observations(env.observation_spec, first.shape)
+        return model.apply(model.init(key), obs, first, {})[1]
 
     def init_memory(n: int) -> Tree:
         if config.network.memory == "none":

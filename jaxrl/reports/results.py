@@ -40,8 +40,9 @@ def _folders(paths: Iterable[Path]) -> list[Path]:
     found = []
     for path in (path.expanduser() for path in paths):
         inside = sorted(record.parent for record in path.rglob("run.json"))
+        inside = [folder for folder in inside if not RunFolder(folder).holds_fit()]
         if not inside:
-            raise InputError(f"there is no run in {path}")
+            raise InputError(f"there is no run of an agent in {path}")
         found += inside
     return found
 
@@ -55,6 +56,8 @@ def _read(folder: Path) -> list[Result]:
         raise InputError(
             f"{folder / 'config.toml'} is not as jaxrl wrote it: it has no {min(missing)}"
         )
+    if "env.model" in settings:
+        raise InputError(f"{folder} played inside a model, so its episodes are no game's scores")
     if "steps" not in summary:
         raise InputError(f"{folder} has no summary.json; jaxrl resume writes it again")
     steps = summary["steps"]

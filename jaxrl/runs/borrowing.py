@@ -1,12 +1,16 @@
-"""What one run takes from others: opponents, a teacher, and its first weights."""
+"""What one run takes from others: opponents, a teacher, a world, and its first weights."""
+
+from typing import cast
 
 import jax
 
 from jaxrl.agents import build_agent, teacher_of
-from jaxrl.envs import build_env, duel
+from jaxrl.envs import atari, build_env, duel
 from jaxrl.errors import InputError
 from jaxrl.matches import Player, built_in_player, trained_player
+from jaxrl.models.world import RamModel
 from jaxrl.runs.arrays import from_arrays, lane, named_leaves
+from jaxrl.runs.fitted import load_model
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.policies import load_checkpoint, load_policies
 from jaxrl.runs.slices import without_rows
@@ -24,16 +28,18 @@ def borrow(config: Config, resuming: bool = False) -> Config:
         config._players = {name: load_player(name) for name in config.env.fixed_opponents}
     if teacher := teacher_of(config):
         config._teacher = load_player(teacher, greedy=True)
+    if world := atari.model_of(config.env):
+        config._world = load_world(world, cast(atari.Settings, config.env))
     if config.init_from and not resuming:
         config._first_weights = _load_weights(config.init_from, config)
     return config
 
 
-def _open(name: str, otherwise: str = "") -> tuple[RunFolder, str]:
+def open_run(name: str, otherwise: str = "") -> tuple[RunFolder, str]:
     """Reads DIR or DIR@CHECKPOINT."""
     path, _, which = name.rpartition("@")
     if RunFolder(name).holds_run():
-        return RunFolder(name), "latest"
+        return RunFolder(name), "best" if RunFolder(name).holds_fit() else "latest"
     if path and RunFolder(path).holds_run():
         return RunFolder(path), which
     raise InputError(f"{name} is not a run's folder{otherwise}")
@@ -42,7 +48,7 @@ def _open(name: str, otherwise: str = "") -> tuple[RunFolder, str]:
 def load_player(name: str, greedy: bool = False) -> Player:
     if name in duel.BUILT_IN:
         return built_in_player(name)
-    folder, which = _open(name, f", nor one of {', '.join(duel.BUILT_IN)}")
+    folder, which = open_run(name, f", nor one of {', '.join(duel.BUILT_IN)}")
     config = folder.config()
     if not isinstance(config.env, duel.Settings) or "env" in config._factories:
         game = folder.record().factories.get("env", config.env.id)
@@ -51,15 +57,30 @@ def load_player(name: str, greedy: bool = False) -> Player:
     return trained_player(config, policy.agent, policy.weights, greedy)
 
 
+def load_world(name: str, settings: atari.Settings) -> RamModel:
+    model = load_model(*open_run(name, ", as env.model should be"))
+    if not isinstance(model, RamModel):
+        raise InputError(f"env.model: {name} is no model of RAM, as ram/best is")
+    theirs, ours = (model.facts.game, model.facts.actions), (settings.id, settings.actions)
+    for key, there, here in zip(("env.id", "env.actions"), theirs, ours, strict=True):
+        if there != here:
+            raise InputError(f"env.model: {key} is {there} in the data of {name} and {here} here")
+    return model
+
+
 def _load_weights(name: str, borrower: Config) -> Tree:
-    folder, which = _open(name, ", as init_from should be")
-    config = folder.config()
+    folder, which = open_run(name, ", as init_from should be")
+    config = folder.fit_config() if folder.holds_fit() else folder.config()
+    if not config.network:
+        raise InputError(f"init_from: {name} has no torso; an agent has, and so has a probe")
     theirs, ours = dict(config.network), dict(borrower.network)
     for key in ["torso", *sorted(ours.keys() - BESIDE_THE_TORSO)]:
         if theirs.get(key) != ours[key]:
             raise InputError(
                 f"init_from: network.{key} is {theirs.get(key)} in {name} and {ours[key]} here"
             )
+    if not isinstance(config, Config):
+        return load_model(folder, which).params
     agent = build_agent(config, build_env(config))
     like = {"agent": without_rows(jax.eval_shape(agent.init, jax.random.key(0)))}
     saved = load_checkpoint(folder.checkpoints, which, "learner").items["learner"]

@@ -17,7 +17,7 @@ import numpy as np
 from jaxrl.errors import InputError, RunError
 from jaxrl.runs.allocator import keeping_nothing
 from jaxrl.runs.arrays import Arrays, Items
-from jaxrl.runs.files import PARTIAL, sync, write_json
+from jaxrl.runs.files import PARTIAL, check_format, digest, sync, write_json
 from jaxrl.runs.slices import Slices
 
 # Of run folders and checkpoints. A change that older releases would misread must raise it.
@@ -39,13 +39,6 @@ class DamagedError(InputError):
     """A checkpoint is not as it was written."""
 
 
-def check_format(path: Path, number: int) -> None:
-    if number > FORMAT:
-        raise InputError(
-            f"{path} has format {number}, from a newer jaxrl; this one reads up to format {FORMAT}"
-        )
-
-
 def _orbax() -> Any:
     import orbax.checkpoint as ocp  # Takes seconds, which most commands need not wait for.
 
@@ -59,18 +52,10 @@ def _restore(path: Path) -> Arrays:
     return {key: np.asarray(array) for key, array in _orbax().restore(path).items()}
 
 
-def _digest(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
-
-
 def _digests(folder: Path) -> dict[str, str | None]:
     # Orbax's mark of success only says where it wrote, which is no part of the checkpoint.
     files = (p for p in sorted(folder.rglob("*")) if p.is_file() and p.name != "commit_success.txt")
-    return {path.relative_to(folder).as_posix(): _digest(path) for path in files}
+    return {path.relative_to(folder).as_posix(): digest(path) for path in files}
 
 
 def _seal(content: dict[str, Any]) -> str:
@@ -132,7 +117,7 @@ class Checkpoints:
             number, seal = int(content["format"]), content.pop("seal", None)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} is unreadable") from error
-        check_format(path, number)
+        check_format(path, number, FORMAT)
         if seal != _seal(content) or content["step"] != step:
             raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} has changed")
         return content
@@ -147,7 +132,7 @@ class Checkpoints:
                 raise DamagedError(
                     f"checkpoint {path} has no replay: only the newest {KEEP_REPLAYS} keep it"
                 )
-            if any(_digest(path / name / file) != digest for file, digest in files.items()):
+            if any(digest(path / name / file) != saved for file, saved in files.items()):
                 raise DamagedError(f"checkpoint {path} is damaged: a file of {name} has changed")
             if name == REPLAY:
                 indices = sorted({file.partition("/")[0] for file in files}, key=int)

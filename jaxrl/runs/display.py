@@ -23,15 +23,15 @@ class Bar:
         self._title, self._unit, self._first, self._copies = title, unit, done, copies
         self._started, self._printed = time.monotonic(), -float("inf")
 
-    def show(self, done: int, total: int, score: float | None = None) -> None:
+    def show(self, done: int, total: int, remark: str | None = None) -> None:
         now = time.monotonic()
         parts = [f"{done:,}/{total:,}"]
         if done > self._first:
             rate = (done - self._first) / max(now - self._started, 1e-9)
             parts.append(f"{rate * self._copies:,.{0 if rate > 10 else 2}f} {self._unit}/s")
             parts.append(f"{timedelta(seconds=round(min((total - done) / rate, 1e12)))} left")
-        if score is not None:
-            parts.append(f"score {score:.1f}")
+        if remark:
+            parts.append(remark)
         status = "  ".join(parts)
         self._progress.update(self._task, completed=done, total=total, status=status)
         if self._progress.disable and now - self._printed >= SECONDS_BETWEEN_LINES:

@@ -1,116 +1,129 @@
 """The host's loop: one compiled update at a time, with the I/O in between."""
 
 import contextlib
-import time
-from functools import partial
-from statistics import fmean
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jaxrl.config.changes import Point
 from jaxrl.errors import RunError
 from jaxrl.runs import hosts
-from jaxrl.runs.arrays import lane
-from jaxrl.runs.display import progress_bar
-from jaxrl.runs.examiner import Examiner
+from jaxrl.runs.display import progress_bar, say
 from jaxrl.runs.journal import Journal
-from jaxrl.runs.lanes import Lanes, Report
 from jaxrl.runs.signals import StopRequest
-from jaxrl.types import TrainState
+from jaxrl.runs.weights_and_biases import mirrored
 
 
-class Driver:
-    """Trains the lanes for a journal at each point of a sweep, or for an ordinary run's one."""
+class Driver(ABC):
+    """Its journals advance together."""
 
-    def __init__(
-        self, lanes: Lanes, journals: dict[int, Journal], state: TrainState, stop: StopRequest
-    ) -> None:
-        self.lanes, self.journals, self.state, self.stop = lanes, journals, state, stop
-        self.leader = next(iter(journals.values()))
-        self._examiners: dict[int, Examiner] = {}
+    title: str
+
+    def __init__(self, journals: Sequence[Journal], stop: StopRequest) -> None:
+        self.journals, self.leader, self.stop = journals, journals[0], stop
+
+    @abstractmethod
+    def _update(self) -> None: ...
+
+    @abstractmethod
+    def _evaluate_if_due(self) -> None: ...
+
+    @abstractmethod
+    def _status(self) -> str | None:
+        """For the progress bar."""
+
+    @abstractmethod
+    def _write(self) -> None:
+        """Saves a checkpoint through each journal."""
 
     def drive(self) -> None:
         """Returns at the run's end. After a signal it saves, and then raises."""
         try:
-            self._train()
+            with contextlib.ExitStack() as mirrors:
+                for journal in self.journals if hosts.leads() else []:
+                    journal.mirror = mirrors.enter_context(mirrored(journal.folder, journal.config))
+                self._train()
         except (KeyboardInterrupt, SystemExit):
             if self.stop.signal:
                 self._conclude("stopped")
             raise
-        else:
-            self._conclude("finished")
-        finally:
-            with contextlib.suppress(RuntimeError):  # A failed update has used up the state.
-                self.lanes.close(self.state)
+        self._conclude("finished")
+
+    def _complete(self) -> bool:
+        return all(journal.complete for journal in self.journals)
 
     def _train(self) -> None:
-        config, journals = self.lanes.config, self.journals.values()
+        config, journals = self.leader.config, self.journals
         total = config.num_updates * config.steps_per_update
         copies = len(journals) * len(config.seeds)
-        with progress_bar("training", done=self.leader.step, copies=copies) as bar:
+        with progress_bar(self.title, done=self.leader.step, copies=copies) as bar:
             self._evaluate_if_due()
-            while not all(journal.complete for journal in journals):
+            while not self._complete():
                 mine = any(journal.checkpoint_due for journal in journals)
                 due, self.stop.signal = hosts.largest(mine, self.stop.heard)
                 if due:
                     self._save()
                 self.stop.check()
                 self._update()
-                scores = [x for journal in journals if (x := journal.recent_return) is not None]
-                bar.show(self.leader.step, total, fmean(scores) if scores else None)
+                for journal in journals if self._complete() else []:
+                    journal.add_metrics()
+                bar.show(self.leader.step, total, self._status())
                 self._evaluate_if_due()
-
-    def _update(self) -> None:
-        began = time.monotonic()
-        self.state, report = self.lanes.advance(self.state)
-        seconds = time.monotonic() - began
-        reports = {point: self.lanes.of_point(report, point) for point in self.journals}
-        for point, journal in self.journals.items():
-            _check_finite(journal, reports[point])
-        for point, journal in self.journals.items():
-            journal.add_update(reports[point].metrics, reports[point].episodes, seconds)
-        if all(journal.complete for journal in self.journals.values()):
-            for journal in self.journals.values():
-                journal.add_metrics()
-
-    def _evaluate_if_due(self) -> None:
-        for point, journal in self.journals.items():
-            if not journal.notes.evaluation_due:
-                continue
-            if point not in self._examiners:
-                self._examiners[point] = Examiner(journal.config, self.lanes.loop.config._players)
-            examine = partial(self._examiners[point].examine, spectator=self._check_stop)
-            states = self.lanes.of_point(self.lanes.whole(self.state), point)
-            seeds = range(len(journal.config.seeds))
-            journal.add_exams([examine(lane(states, index), journal.step) for index in seeds])
-
-    def _check_stop(self, *seen: object) -> None:
-        self.stop.check()
 
     def _save(self) -> None:
         if self.leader.step == self.leader.saved_step:
             return
-        items = self.lanes.pack(self.state)
-        for point, journal in self.journals.items():
-            fingerprints = self.lanes.fingerprints(self.state, point)
-            replay = self.lanes.replay(self.state, point)
-            journal.save(self.lanes.of_point(items, point), replay, fingerprints)
+        self._write()
         # Only now may old checkpoints go: the folders of a sweep must always share a step.
-        for journal in self.journals.values():
+        for journal in self.journals:
             journal.after_save()
 
     def _conclude(self, status: str) -> None:
         self._save()
-        for journal in self.journals.values():
+        for journal in self.journals:
             journal.draw()
             journal.write_summary(status)
         hosts.wait()
 
 
-def _check_finite(journal: Journal, report: Report) -> None:
-    for what, finite in report.finite.items():
-        if not finite.all():
-            seed = journal.config.seeds[np.argmin(finite)]
+def check_finite(journal: Journal, finite: dict[str, np.ndarray]) -> None:
+    for what, by_seed in finite.items():
+        if not by_seed.all():
+            seed = journal.config.seeds[np.argmin(by_seed)]
             step = journal.step + journal.config.steps_per_update
             raise RunError(
                 f"{what} is not finite for seed {seed} at step {step} of {journal.folder.path}"
             )
+
+
+@contextlib.contextmanager
+def under_way(
+    journals: Sequence[Journal], metric_names: list[str], sweep: list[Point], devices: int
+) -> Iterator[None]:
+    """Notes the start in each folder and, unless the run finishes, how it ended."""
+    try:
+        for journal in journals if hosts.leads() else []:
+            journal.folder.note_start(journal.config, sweep, journal.step, devices)
+            journal.open(metric_names)
+            verb = f"resuming from step {journal.step:,}" if journal.step else "starting"
+            say(f"{verb} in {journal.folder.path}")
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        for journal in journals:
+            say(
+                f"stopped at step {journal.saved_step:,}; "
+                f"go on with: jaxrl resume {shlex.quote(str(journal.folder.path))}"
+            )
+        raise
+    except Exception as error:
+        for journal in journals:
+            with contextlib.suppress(OSError):
+                if (journal.folder.path / "config.toml").exists():
+                    journal.write_summary("failed", error=str(error))
+        if isinstance(error, OSError) and error.errno:
+            raise RunError(f"the run cannot go on: {error}; its checkpoints are kept") from error
+        if hosts.lost_one(error):
+            raise RunError("another of the run's processes has gone; resume them all") from error
+        raise

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,15 +13,17 @@ import filelock
 from pydantic import BaseModel, ConfigDict, Field
 
 from jaxrl import registry
-from jaxrl.config import load_config
+from jaxrl.config import is_of_a_model, load_config, load_fit_config
 from jaxrl.config.changes import Point, differences
-from jaxrl.config.files import to_toml
+from jaxrl.config.checking import R
+from jaxrl.config.files import read_layers, to_toml
 from jaxrl.errors import InputError
+from jaxrl.models.contract import FitConfig
 from jaxrl.registry import SELECTORS, Factory, Kind
-from jaxrl.runs.checkpoints import FORMAT, Checkpoints, check_format
-from jaxrl.runs.files import PARTIAL, write_atomically, write_json
+from jaxrl.runs.checkpoints import FORMAT, Checkpoints
+from jaxrl.runs.files import PARTIAL, read_record, write_atomically, write_json
 from jaxrl.runs.provenance import machine
-from jaxrl.settings import Config
+from jaxrl.settings import Config, RunSettings
 
 LOCK = ".lock"
 
@@ -45,13 +47,30 @@ class Record(BaseModel):
     starts: list[Start] = Field(min_length=1)
 
 
-def _passed_factories(config: Config) -> dict[Kind, str]:
+def _passed_factories(config: RunSettings) -> dict[Kind, str]:
     """The names of the factories that replace what the settings name."""
     return {
         kind: registry.qualified_name(registry.factory(config, kind))
-        for kind in SELECTORS
+        for kind in registry.kinds(config)
         if registry.factory(config, kind) is not registry.selected(config, kind).factory
     }
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The kernel holds the lock, so it ends with its process however that ends."""
+    lock = filelock.FileLock(folder / LOCK, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"{folder} is in use: another process is writing to it") from None
+    except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class RunFolder:
@@ -62,33 +81,39 @@ class RunFolder:
     def holds_run(self) -> bool:
         return (self.path / "run.json").is_file()
 
+    def holds_fit(self) -> bool:
+        path = self.path / "config.toml"
+        return self.holds_run() and path.is_file() and is_of_a_model(read_layers(path)[1])
+
     def record(self) -> Record:
         path = self.path / "run.json"
         if not self.holds_run():
             raise InputError(f"{self.path} is not a run's folder: there is no {path}")
-        try:
-            content = json.loads(path.read_bytes())
-            number = int(content["format"])
-            record = Record(**content) if number <= FORMAT else None
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged, or is not from jaxrl") from error
-        check_format(self.path, number)
-        assert record
-        return record
+        return read_record(path, Record, FORMAT)
 
     def config(self, **factories: Factory | None) -> Config:
         """The run's settings, with the code that it needs from the user."""
-        record = self.record()
-        try:
-            config = load_config(self.path / "config.toml")
-        except InputError as error:
-            if not record.plugins:
-                raise
-            flags = " ".join(f"--plugin {module}" for module in record.plugins)
-            raise InputError(f"{self.path} needs {flags} (in Python, import it): {error}") from None
-        for kind, name in record.factories.items():
+        if self.holds_fit():
+            raise InputError(f"{self.path} holds a fitted model, not an agent")
+        config = self._load(load_config)
+        for kind, name in self.record().factories.items():
             factories[kind] = factories.get(kind) or self._registered_factory(kind, name)
         return registry.with_factories(config, **factories)
+
+    def fit_config(self) -> FitConfig:
+        if self.record() and not self.holds_fit():
+            raise InputError(f"{self.path} holds an agent, not a model from jaxrl fit")
+        return self._load(load_fit_config)
+
+    def _load(self, load: Callable[[Path], R]) -> R:
+        plugins = self.record().plugins
+        try:
+            return load(self.path / "config.toml")
+        except InputError as error:
+            if not plugins:
+                raise
+            flags = " ".join(f"--plugin {module}" for module in plugins)
+            raise InputError(f"{self.path} needs {flags} (in Python, import it): {error}") from None
 
     def _registered_factory(self, kind: Kind, name: str) -> Factory:
         for component in registry.components[kind].values():
@@ -105,7 +130,7 @@ class RunFolder:
         except (OSError, ValueError, TypeError):
             return {}
 
-    def check_usable(self, config: Config, sweep: list[Point]) -> None:
+    def check_usable(self, config: RunSettings, sweep: list[Point]) -> None:
         """Refuses unless the folder is new, empty, or holds this same run. Writes nothing."""
         advice = "choose another folder with --out"
         if self.path.exists() and not self.path.is_dir():
@@ -119,7 +144,9 @@ class RunFolder:
         record = self.record()
         if others == {"run.json"}:  # Killed between its first two files.
             return
-        saved = self.config(**config._factories)
+        saved = (
+            self.config(**config._factories) if isinstance(config, Config) else self.fit_config()
+        )
         changes = differences(saved, config, ignored=["total_steps"])
         if config.total_steps < saved.total_steps:
             changes.append(f"total_steps is {saved.total_steps} there, and may only be raised")
@@ -137,29 +164,13 @@ class RunFolder:
                 f"To start a new one, {advice}"
             )
 
-    def is_finished(self, config: Config) -> bool:
+    def is_finished(self, config: RunSettings) -> bool:
         summary = self.summary()
         if summary.get("status") != "finished":
             return False
         return bool(summary.get("reached_target")) or summary.get("steps", 0) >= config.total_steps
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The kernel holds the lock, so it ends with its process however that ends."""
-        lock = filelock.FileLock(self.path / LOCK, timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"{self.path} is in use: another process is training in it") from None
-        except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
-        try:
-            yield
-        finally:
-            lock.release()
-
-    def note_start(self, config: Config, sweep: list[Point], step: int, devices: int) -> None:
+    def note_start(self, config: RunSettings, sweep: list[Point], step: int, devices: int) -> None:
         start = Start.model_validate(
             {
                 "step": step,
@@ -170,7 +181,7 @@ class RunFolder:
                 **machine(),
             }
         )
-        plugins = {registry.selected(config, kind).plugin for kind in SELECTORS}
+        plugins = {registry.selected(config, kind).plugin for kind in registry.kinds(config)}
         record = Record(
             plugins=sorted(module for module in plugins if module),
             factories=_passed_factories(config),

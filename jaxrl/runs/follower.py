@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from jaxrl.runs.agent_journal import AgentJournal
 from jaxrl.runs.arrays import Items
-from jaxrl.runs.journal import Journal
 from jaxrl.runs.slices import Slices
 
 
@@ -11,7 +11,7 @@ def _nothing(*arguments: Any, **options: Any) -> None:
     pass
 
 
-class Follower(Journal):
+class Follower(AgentJournal):
     open = after_save = draw = write_summary = _add_rows = _add_scalars = _nothing
 
     def _write(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:

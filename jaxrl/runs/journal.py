@@ -1,28 +1,22 @@
 """What the host keeps track of for one folder, and when it writes it down."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from statistics import fmean
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from jaxrl.envs import duel
-from jaxrl.episodes import Episodes
 from jaxrl.runs import logs
 from jaxrl.runs.arrays import Items
 from jaxrl.runs.checkpoints import Checkpoint
-from jaxrl.runs.curve import draw_curve
-from jaxrl.runs.examiner import Exam
 from jaxrl.runs.files import write_json
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.slices import Slices
 from jaxrl.runs.weights_and_biases import Mirror
-from jaxrl.runs.win_rates import draw_win_rates
-from jaxrl.settings import Config
+from jaxrl.settings import RunSettings
 
-RECENT_EPISODES = 20
 SECONDS_BETWEEN_CURVES = 60
 
 
@@ -30,8 +24,6 @@ SECONDS_BETWEEN_CURVES = 60
 class Notes:
     """Saved with each checkpoint. The lists have an item for each seed."""
 
-    recent: list[list[float]]
-    reached_target: list[bool]
     fingerprints: list[str | None]
     lengths: dict[str, int] = field(default_factory=dict)
     seconds: float = 0.0
@@ -49,29 +41,46 @@ class Notes:
         return {name: self.window_sums[name][lane] / n for name, n in counts.items() if n}
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     """The shortest text that reads back as the same float32."""
     return str(np.float32(value))
 
 
-def _add_to(totals: dict[str, list[Any]], name: str, values: np.ndarray) -> None:
+def add_to(totals: dict[str, list[Any]], name: str, values: np.ndarray) -> None:
     totals[name] = np.add(totals.get(name, 0), values).tolist()
 
 
-class Journal:
+class Journal(ABC):
     def __init__(
-        self, folder: RunFolder, config: Config, checkpoint: Checkpoint | None, started: float
+        self, folder: RunFolder, config: RunSettings, checkpoint: Checkpoint | None, started: float
     ) -> None:
         self.folder, self.config = folder, config
-        self.logs = logs.Logs(folder.path, config.seeds, duel.has_pool(config.env))
+        self.logs = logs.Logs(folder.path, config.seeds, self._columns())
         self.mirror: Mirror | None = None
-        count = len(config.seeds)
-        fresh = Notes([[] for _ in range(count)], [False] * count, [None] * count)
-        self.notes = Notes(**checkpoint.notes) if checkpoint else fresh
+        self.notes = replace(self._first_notes(), **checkpoint.notes if checkpoint else {})
         self.step = self.saved_step = checkpoint.step if checkpoint else 0
         self._origin = started - self.notes.seconds
         self._saved_at = self._drawn_at = time.monotonic()
         self.logs.check_reaches(self.notes.lengths)
+
+    @abstractmethod
+    def _first_notes(self) -> Notes: ...
+
+    @abstractmethod
+    def _columns(self) -> dict[str, tuple[str, ...]]:
+        """Of its own tables."""
+
+    @abstractmethod
+    def _draw(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def score(self) -> float | None:
+        """The best checkpoint is the one where this is highest."""
+
+    def _recent(self, lane: int) -> dict[str, float]:
+        """More for TensorBoard, with each row of metrics."""
+        return {}
 
     def open(self, metric_names: list[str]) -> None:
         """Puts the folder back as it was just after the checkpoint."""
@@ -82,13 +91,8 @@ class Journal:
         self.folder.checkpoints.set_aside_after(self.step)
 
     @property
-    def recent_return(self) -> float | None:
-        """Averaged over the seeds, once each has finished an episode."""
-        return fmean(map(fmean, self.notes.recent)) if all(self.notes.recent) else None
-
-    @property
     def complete(self) -> bool:
-        return self.step >= self.config.total_steps or all(self.notes.reached_target)
+        return self.step >= self.config.total_steps
 
     @property
     def checkpoint_due(self) -> bool:
@@ -96,18 +100,12 @@ class Journal:
         overdue = time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
         return overdue or self.step // every > self.saved_step // every
 
-    def add_update(
-        self, metrics: dict[str, np.ndarray], episodes: Episodes, seconds: float
-    ) -> None:
+    def add_update(self, metrics: dict[str, np.ndarray], seconds: float) -> None:
         """Takes arrays that lead with the seed."""
-        self._add_episodes(episodes)
         self.step += self.config.steps_per_update
         notes = self.notes
         for name, values in metrics.items():
-            _add_to(notes.window_sums, name, values.astype(float))
-        for name, figure in (episodes.figures or {}).items():
-            _add_to(notes.window_sums, name, np.nansum(figure, (1, 2), float))
-            _add_to(notes.window_counts, name, np.isfinite(figure).sum((1, 2)))
+            add_to(notes.window_sums, name, values.astype(float))
         notes.window_updates += 1
         notes.window_seconds += seconds
         notes.training_seconds += seconds
@@ -117,18 +115,6 @@ class Journal:
 
     def _just_passed(self, interval: int) -> bool:
         return interval > 0 and self.step % interval < self.config.steps_per_update
-
-    def _add_episodes(self, episodes: Episodes) -> None:
-        rows, target = [], self.config.target_return
-        for t, lane, env in np.argwhere(episodes.finished.swapaxes(0, 1)).tolist():
-            score, length = float(episodes.score[lane, t, env]), int(episodes.length[lane, t, env])
-            step = self.step + (t + 1) * self.config.env.num_envs
-            rows.append((self.config.seeds[lane], step, _number(score), length))
-            recent = self.notes.recent[lane] = [*self.notes.recent[lane], score][-RECENT_EPISODES:]
-            if target is not None and len(recent) == RECENT_EPISODES and fmean(recent) >= target:
-                self.notes.reached_target[lane] = True
-        if rows:
-            self._add_rows(logs.EPISODES, rows)
 
     def add_metrics(self) -> None:
         """A row for each seed, of means over the updates since the last one."""
@@ -141,11 +127,9 @@ class Journal:
         rows, seconds = [], f"{time.monotonic() - self._origin:.3f}"
         for lane, seed in enumerate(seeds):
             means = notes.window_means(lane)
-            cells = [_number(means[x]) if x in means else "" for x in sorted(notes.window_sums)]
+            cells = [number(means[x]) if x in means else "" for x in sorted(notes.window_sums)]
             rows.append((seed, self.step, seconds, f"{rate:.1f}", *cells))
-            if notes.recent[lane]:
-                means["recent_return"] = fmean(notes.recent[lane])
-            self._add_scalars(seed, means | {"steps_per_second": rate})
+            self._add_scalars(seed, means | self._recent(lane) | {"steps_per_second": rate})
         self._add_rows(logs.METRICS, rows)
         notes.window_sums, notes.window_counts = {}, {}
         notes.window_updates, notes.window_seconds = 0, 0.0
@@ -158,19 +142,6 @@ class Journal:
         if self.mirror:
             self.mirror(seed, self.step, scalars)
 
-    def add_exams(self, by_seed: list[Exam]) -> None:
-        for seed, (episodes, validation) in zip(self.config.seeds, by_seed, strict=True):
-            rows = [(seed, self.step, _number(score), length) for score, length in episodes]
-            self._add_rows(logs.EVALUATIONS, rows)
-            scalars = {"evaluation_return": fmean(episode.score for episode in episodes)}
-            for opponent, (left, right) in validation.items():
-                sides = [("left", *left), ("right", *right)][: 1 + any(right)]
-                self._add_rows(logs.VALIDATION, [(seed, self.step, opponent, *x) for x in sides])
-                both = left.plus(right)
-                scalars[f"validation/{opponent}"] = both.wins / sum(both)
-            self._add_scalars(seed, scalars)
-        self.notes.evaluation_due = False
-
     def save(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
         self._write(items, replay, fingerprints)
         self.saved_step, self._saved_at = self.step, time.monotonic()
@@ -182,8 +153,8 @@ class Journal:
             "seconds": time.monotonic() - self._origin,
         }
         checkpoint = Checkpoint(self.step, items, notes, replay)
-        self.folder.checkpoints.save(checkpoint, self.recent_return)
-        self.notes = Notes(**notes)
+        self.folder.checkpoints.save(checkpoint, self.score)
+        self.notes = replace(self.notes, **notes)
 
     def after_save(self) -> None:
         self._add_fingerprints()
@@ -197,27 +168,19 @@ class Journal:
         self._add_rows(logs.FINGERPRINTS, [(seed, self.step, value) for seed, value in pairs])
 
     def draw(self) -> None:
-        draw_curve(self.folder.path, f"{self.config.label} on {self.config.env.id}")
-        if duel.has_pool(self.config.env):
-            draw_win_rates(self.folder.path)
+        self._draw()
         self._drawn_at = time.monotonic()
 
     def write_summary(self, status: str, **more: Any) -> None:
-        notes = self.notes
-        seeds = zip(self.config.seeds, notes.recent, notes.fingerprints, strict=True)
         steps = self.step * len(self.config.seeds)
         summary = {
             "status": status,
             "steps": self.step,
             "seconds": round(time.monotonic() - self._origin, 3),
-            "steps_per_second": round(steps / notes.training_seconds, 1) if steps else 0.0,
-            "reached_target": all(notes.reached_target),
-            "seeds": {
-                str(seed): {
-                    "recent_return": fmean(recent) if recent else None,
-                    "fingerprint": value,
-                }
-                for seed, recent, value in seeds
-            },
+            "steps_per_second": round(steps / self.notes.training_seconds, 1) if steps else 0.0,
         }
-        write_json(self.folder.path / "summary.json", summary | more)
+        write_json(self.folder.path / "summary.json", summary | self._summary() | more)
+
+    def _summary(self) -> dict[str, Any]:
+        pairs = zip(self.config.seeds, self.notes.fingerprints, strict=True)
+        return {"seeds": {str(seed): {"fingerprint": value} for seed, value in pairs}}

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -12,19 +11,20 @@ from typing import Any, NamedTuple
 from jaxrl.config import override
 from jaxrl.config.changes import Point, folder_name
 from jaxrl.config.determinism import request_determinism
-from jaxrl.errors import InputError, RunError
+from jaxrl.errors import InputError
 from jaxrl.runs import hosts
+from jaxrl.runs.agent_driver import AgentDriver
+from jaxrl.runs.agent_journal import AgentJournal
 from jaxrl.runs.checkpoints import Checkpoint
 from jaxrl.runs.display import say
-from jaxrl.runs.driver import Driver
-from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.driver import under_way
+from jaxrl.runs.folder import RunFolder, locked
 from jaxrl.runs.follower import Follower
-from jaxrl.runs.journal import Journal
 from jaxrl.runs.lanes import Lanes
 from jaxrl.runs.logs import read_fingerprints
 from jaxrl.runs.placement import count_devices
 from jaxrl.runs.signals import StopRequest, held_signals
-from jaxrl.runs.weights_and_biases import check_installed, mirrored
+from jaxrl.runs.weights_and_biases import check_installed
 from jaxrl.settings import Config
 from jaxrl.types import TrainState
 
@@ -96,7 +96,7 @@ def _launch(members: Members, sweep: list[Point], devices: int | None) -> list[R
         lanes = Lanes(config, sweep, devices, resuming)
         with held_signals() as stop, contextlib.ExitStack() as locks:
             for folder in folders if hosts.leads() else []:
-                locks.enter_context(folder.locked())
+                locks.enter_context(locked(folder.path))
             hosts.wait()
             if _has_work(members, sweep):  # Another process may have been here meanwhile.
                 _train(members, sweep, lanes, stop, started)
@@ -121,54 +121,28 @@ def _has_work(members: Members, sweep: list[Point]) -> bool:
 def _train(
     members: Members, sweep: list[Point], lanes: Lanes, stop: StopRequest, started: float
 ) -> None:
-    checkpoints = _newest_in_common(members)
-    kind = Journal if hosts.leads() else Follower
+    checkpoints = newest_in_common({point: folder for point, (folder, _) in members.items()})
+    kind = AgentJournal if hosts.leads() else Follower
     journals = {
         point: kind(folder, config, checkpoints.get(point), started)
         for point, (folder, config) in members.items()
     }
     hosts.check_agreed({"the newest step": next(iter(journals.values())).step}, SHARE_THE_FOLDER)
-    leading = list(journals.values()) if hosts.leads() else []
-    try:
-        for journal in leading:
-            journal.folder.note_start(journal.config, sweep, journal.step, lanes.placement.devices)
-            journal.open(lanes.metric_names)
-            verb = f"resuming from step {journal.step:,}" if journal.step else "starting"
-            say(f"{verb} in {journal.folder.path}")
+    with under_way(list(journals.values()), lanes.metric_names, sweep, lanes.placement.devices):
         state = lanes.compile(partial(_first_state, lanes, checkpoints, len(sweep) or 1, stop))
         del checkpoints
-        with contextlib.ExitStack() as mirrors:
-            for journal in leading:
-                journal.mirror = mirrors.enter_context(mirrored(journal.folder, journal.config))
-            Driver(lanes, journals, state, stop).drive()
-    except (KeyboardInterrupt, SystemExit):
-        for journal in journals.values():
-            say(
-                f"stopped at step {journal.saved_step:,}; "
-                f"go on with: jaxrl resume {shlex.quote(str(journal.folder.path))}"
-            )
-        raise
-    except Exception as error:
-        for journal in journals.values():
-            with contextlib.suppress(OSError):
-                if (journal.folder.path / "config.toml").exists():
-                    journal.write_summary("failed", error=str(error))
-        if isinstance(error, OSError) and error.errno:
-            raise RunError(f"the run cannot go on: {error}; its checkpoints are kept") from error
-        if hosts.lost_one(error):
-            raise RunError("another of the run's processes has gone; resume them all") from error
-        raise
+        AgentDriver(lanes, journals, state, stop).drive()
 
 
-def _newest_in_common(members: Members) -> dict[int, Checkpoint]:
+def newest_in_common(folders: Mapping[int, RunFolder]) -> dict[int, Checkpoint]:
     """The newest step at which every folder has a whole checkpoint; nothing for a new run."""
     # Fingerprints follow their checkpoint, so without any, at most the first save was under way.
-    never_saved = not any(read_fingerprints(folder.path) for folder, _ in members.values())
-    if never_saved and not all(folder.checkpoints.steps() for folder, _ in members.values()):
+    never_saved = not any(read_fingerprints(folder.path) for folder in folders.values())
+    if never_saved and not all(folder.checkpoints.steps() for folder in folders.values()):
         return {}
     step = float("inf")
     while True:
-        found = {p: m.folder.checkpoints.load_newest(at_most=step) for p, m in members.items()}
+        found = {p: folder.checkpoints.load_newest(at_most=step) for p, folder in folders.items()}
         step = min(checkpoint.step for checkpoint in found.values())
         if all(checkpoint.step == step for checkpoint in found.values()):
             return found

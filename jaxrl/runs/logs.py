@@ -4,7 +4,7 @@ import csv
 import os
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,13 @@ def _events_file(seed: int) -> str:
 
 
 class Logs:
-    def __init__(self, folder: Path, seeds: Sequence[int], self_play: bool) -> None:
-        self.folder, self.seeds = folder, seeds
-        self.tables = [EPISODES, EVALUATIONS, METRICS, FINGERPRINTS] + [VALIDATION] * self_play
+    """`columns` names the tables that there are besides the metrics and the fingerprints."""
+
+    def __init__(
+        self, folder: Path, seeds: Sequence[int], columns: Mapping[str, Sequence[str]]
+    ) -> None:
+        self.folder, self.seeds, self._columns = folder, seeds, columns
+        self.tables = [*columns, METRICS, FINGERPRINTS]
         self.names = [*self.tables, *map(_events_file, seeds)]
 
     def _length(self, name: str) -> int:
@@ -52,12 +56,10 @@ class Logs:
             path.touch()
             os.truncate(path, min(self._length(name), lengths.get(name, 0)))
         if not lengths:
-            self.add_rows(EPISODES, [EPISODE_COLUMNS])
-            self.add_rows(EVALUATIONS, [EPISODE_COLUMNS])
+            for name, columns in self._columns.items():
+                self.add_rows(name, [columns])
             self.add_rows(METRICS, [("seed", "step", "seconds", "steps_per_second", *metric_names)])
             self.add_rows(FINGERPRINTS, [("seed", "step", "fingerprint")])
-            if VALIDATION in self.tables:
-                self.add_rows(VALIDATION, [VALIDATION_COLUMNS])
         for seed in self.seeds:
             if not self._length(_events_file(seed)):
                 self._add_event(seed, file_version="brain.Event:2")
@@ -107,3 +109,8 @@ def read_fingerprints(folder: Path) -> dict[int, dict[int, str]]:
             if line.endswith("\n") and line.strip():
                 raise InputError(f"{path}: line {number} is not seed,step,fingerprint") from None
     return found
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -54,13 +54,12 @@ def learn(
     for name, value in metrics.items():
         if jnp.shape(value):
             raise InputError(f"the agent's metric {name!r} should be a scalar")
+    return agent, updates + 1, metrics, finiteness(agent, metrics)
+
+
+def finiteness(state: Tree, metrics: Metrics) -> dict[str, jax.Array]:
     losses = [value for name, value in metrics.items() if "loss" in name]
-    return (
-        agent,
-        updates + 1,
-        metrics,
-        {"a loss": _finite(losses), "a weight": _finite(weights(agent))},
-    )
+    return {"a loss": _finite(losses), "a weight": _finite(weights(state))}
 
 
 def _finite(tree: Tree) -> jax.Array:

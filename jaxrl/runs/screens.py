@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from jaxrl.errors import InputError
 from jaxrl.evaluation import Evaluator, Policy
 from jaxrl.runs.display import say
+from jaxrl.runs.files import write_atomically
 from jaxrl.types import Env, Tree
 
 WINDOW_HEIGHT = 630
@@ -56,6 +58,14 @@ def video_file(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]
         finally:
             writer.close()
         draft.rename(path)
+
+
+def write_picture(path: Path, picture: np.ndarray) -> None:
+    """A .png of [H, W, 3], or a .gif of [T, H, W, 3]."""
+    import imageio.v3 as imageio
+
+    options: Any = {"duration": 200, "loop": 0} if path.suffix == ".gif" else {}
+    write_atomically(path, imageio.imwrite("<bytes>", picture, extension=path.suffix, **options))
 
 
 def watch(policy: Policy, fps: float | None, greedy: bool) -> None:

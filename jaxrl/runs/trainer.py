@@ -16,7 +16,7 @@ from jaxrl.runs.allocator import keep_freed_memory
 from jaxrl.runs.arrays import to_arrays
 from jaxrl.runs.borrowing import borrow
 from jaxrl.runs.checkpoints import Checkpoint, Checkpoints
-from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.folder import locked
 from jaxrl.runs.memory import check_fits
 from jaxrl.runs.slices import cut
 from jaxrl.runs.states import pack, unpack
@@ -78,7 +78,7 @@ class Trainer:
         checkpoints = Checkpoints(Path(path).expanduser())
         if others := checkpoints.strangers():
             raise InputError(f"{path} holds other files, such as {others[0]}")
-        with RunFolder(path).locked():
+        with locked(checkpoints.path):
             if checkpoints.steps():
                 newest = self._newest(checkpoints)
                 if not np.array_equal(newest.items["learner"]["key"], state.key):

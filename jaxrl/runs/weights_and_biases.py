@@ -9,18 +9,18 @@ from importlib.util import find_spec
 from jaxrl.config.changes import settings_digest
 from jaxrl.errors import InputError
 from jaxrl.runs.folder import RunFolder
-from jaxrl.settings import Config
+from jaxrl.settings import RunSettings
 
 Mirror = Callable[[int, int, dict[str, float]], None]  # Takes a seed, a step and its scalars.
 
 
-def check_installed(config: Config) -> None:
+def check_installed(config: RunSettings) -> None:
     if config.wandb_project and not find_spec("wandb"):
         raise InputError("wandb_project needs the wandb package, which is jaxrl's wandb extra")
 
 
 @contextmanager
-def mirrored(folder: RunFolder, config: Config) -> Iterator[Mirror | None]:
+def mirrored(folder: RunFolder, config: RunSettings) -> Iterator[Mirror | None]:
     """One run there for a folder here, however often it is resumed or moved."""
     if not config.wandb_project:
         yield None
@@ -32,7 +32,7 @@ def mirrored(folder: RunFolder, config: Config) -> Iterator[Mirror | None]:
         run = wandb.init(
             project=config.wandb_project,
             id=hashlib.sha256(origin.encode()).hexdigest()[:16],
-            name=f"{config.label} on {config.env.id}",
+            name=config.title,
             group=config.label,
             dir=folder.path,
             resume="allow",

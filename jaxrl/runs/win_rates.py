@@ -1,6 +1,5 @@
 """A self-play run's win rates, drawn from its CSV files."""
 
-import csv
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
@@ -17,11 +16,11 @@ def draw_win_rates(folder: Path) -> None:
     """Each line is a mean over the seeds, and over the sides."""
     training: Curves = defaultdict(lambda: defaultdict(list))
     validation: Curves = defaultdict(lambda: defaultdict(list))
-    for row in _rows(folder / logs.METRICS):
+    for row in logs.read_rows(folder / logs.METRICS):
         for name, rate in row.items():
             if name.startswith(WIN_RATE) and rate:
                 training[name.removeprefix(WIN_RATE)][int(row["step"])].append(float(rate))
-    for row in _rows(folder / logs.VALIDATION):
+    for row in logs.read_rows(folder / logs.VALIDATION):
         rallies = sum(int(row[count]) for count in ("wins", "losses", "draws"))
         validation[row["opponent"]][int(row["step"])].append(int(row["wins"]) / rallies)
 
@@ -33,8 +32,3 @@ def draw_win_rates(folder: Path) -> None:
         if lines:
             axes.legend(lines, [name.replace("$", r"\$") for name in curves], fontsize="small")
     write_atomically(folder / "win_rates.png", as_png(figure))
-
-
-def _rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))

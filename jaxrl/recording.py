@@ -1,0 +1,91 @@
+"""A policy's play, or random play, as rows of arrays for a dataset."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.envs import atari, build_env, duel
+from jaxrl.errors import InputError
+from jaxrl.evaluation import Policy
+from jaxrl.networks.distributions import to_action, uniform_sample
+from jaxrl.settings import Config, flatten
+from jaxrl.types import ArraySpec, Env, Key, TimeStep, Tree
+
+Row = dict[str, jax.Array]
+
+
+class Carry(NamedTuple):
+    states: list[Tree]
+    timesteps: list[TimeStep]
+    memory: Tree
+    key: Key
+
+
+def _is_picture(spec: Tree) -> bool:
+    return isinstance(spec, ArraySpec) and len(spec.shape) == 3 and spec.dtype == np.uint8
+
+
+def _twins(config: Config, frame_size: int | None) -> list[Env]:
+    """Copies of the game that show what its player does not see, given the same key and moves."""
+    settings = config.env
+    if not isinstance(settings, atari.Settings | duel.Settings) or "env" in config._factories:
+        if frame_size:
+            raise InputError(f"--frame-size is for Atari and {duel.ID}, not {settings.id}")
+        return []
+    views = [("pixels", frame_size or settings.frame_size)]
+    views += [("numbers", settings.frame_size)] * isinstance(settings, duel.Settings)
+    return [
+        build_env(config.replace({"env.observation": kind, "env.frame_size": size}))
+        for kind, size in views
+        if kind != settings.observation or (kind == "pixels" and size != settings.frame_size)
+    ]
+
+
+class Recorder:
+    """Without a policy, every action is random."""
+
+    def __init__(
+        self, config: Config, policy: Policy | None, epsilon: float, frame_size: int | None
+    ) -> None:
+        self.env, self._policy, self._epsilon = build_env(config), policy, epsilon
+        self._envs = [self.env, *_twins(config, frame_size)]
+        pictures = [e.observation_spec for e in self._envs if _is_picture(e.observation_spec)]
+        self.stack = pictures[-1].shape[-1] if pictures and pictures[-1].stacked else 1
+
+    def reset(self, key: Key) -> Carry:
+        env_key, key = jax.random.split(key)
+        states, timesteps = zip(*(env.reset(env_key) for env in self._envs), strict=True)
+        memory = self._policy and self._policy.init_memory(self.env.num_envs)
+        return Carry(list(states), list(timesteps), memory, key)
+
+    def step(self, carry: Carry) -> tuple[Carry, Row]:
+        """The row has what was shown, and the action taken on it."""
+        key, act_key, random_key, coin_key = jax.random.split(carry.key, 4)
+        count, spec, memory = self.env.num_envs, self.env.action_spec, carry.memory
+        action = to_action(uniform_sample(random_key, count, spec), spec)
+        if self._policy:
+            chosen, memory = self._policy.act(memory, carry.timesteps[0], act_key)
+            wild = jax.random.bernoulli(coin_key, self._epsilon, (count,))
+            action = jax.vmap(jnp.where)(wild, action, chosen)
+        stepped = (env.step(x, action) for env, x in zip(self._envs, carry.states, strict=True))
+        states, timesteps = zip(*stepped, strict=True)
+        row = self._row(carry.timesteps) | {"action": action}
+        return Carry(list(states), list(timesteps), memory, key), row
+
+    def close(self, carry: Carry) -> None:
+        for env, state in zip(self._envs, carry.states, strict=True):
+            env.close(state)
+
+    def _row(self, timesteps: list[TimeStep]) -> Row:
+        _, reward, discount, first, last, info = timesteps[0]
+        row = {"reward": reward, "discount": discount, "first": first, "last": last}
+        row |= {"game_over": info.get("game_over", last)}
+        row |= {name: info[name] for name in ("ram", "raw_reward") if name in info}
+        for env, timestep in zip(self._envs, timesteps, strict=True):
+            if _is_picture(spec := env.observation_spec):
+                row["frames"] = timestep.obs[..., -1:] if spec.stacked else timestep.obs
+            elif "ram" not in row:
+                row |= flatten({"state": timestep.obs})
+        return row
