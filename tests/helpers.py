@@ -16,6 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import jaxrl
 from jaxrl.cli import main
+from jaxrl.config import is_of_a_model
+from jaxrl.config.files import presets, read_layers
 from jaxrl.runs.arrays import to_arrays
 from jaxrl.runs.lanes import Lanes
 
@@ -49,6 +51,10 @@ def small_config(**changes):
     """Dots in keys are written as double underscores."""
     changes = {key.replace("__", "."): value for key, value in changes.items()}
     return jaxrl.load_config("ppo/cartpole", SMALL | changes)
+
+
+def agent_presets():
+    return [name for name in presets() if not is_of_a_model(read_layers(name)[1])]
 
 
 class Result(NamedTuple):

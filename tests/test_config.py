@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jax
 import pytest
-from helpers import cli
+from helpers import agent_presets, cli
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,7 +44,8 @@ def read(folder, data, name="config.toml"):
 
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_traces_and_is_listed(preset):
-    assert Lanes(jaxrl.load_config(preset), []).metric_names
+    if preset in agent_presets():  # The tests of the models trace the rest.
+        assert Lanes(jaxrl.load_config(preset), []).metric_names
     [line] = [line for line in cli("list").out.splitlines() if line.split()[0] == preset]
     assert line.endswith(".")
 
@@ -148,7 +149,7 @@ VALID = {
 }
 
 
-@given(st.sampled_from(sorted(presets())), st.fixed_dictionaries({}, optional=VALID))
+@given(st.sampled_from(agent_presets()), st.fixed_dictionaries({}, optional=VALID))
 def test_any_valid_config_survives_being_written_and_read(preset, overrides):
     config = jaxrl.load_config(preset, overrides)
     with tempfile.TemporaryDirectory() as folder:

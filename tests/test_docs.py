@@ -1,7 +1,10 @@
 import re
 from pathlib import Path
 
+from helpers import agent_presets
+
 import jaxrl
+from jaxrl.config import load_fit_config
 from jaxrl.config.files import presets
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -19,5 +22,9 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 
 def test_the_settings_page_names_every_key():
     page = (DOCS / "settings.md").read_text()
-    keys = {key for preset in presets() for key in jaxrl.load_config(preset).flat()}
+    configs = [jaxrl.load_config(preset) for preset in agent_presets()]
+    configs += [
+        load_fit_config(preset, {"data": "x"}) for preset in presets().keys() - agent_presets()
+    ]
+    keys = {key for config in configs for key in config.flat()}
     assert not {key for key in keys if f"`{key.rpartition('.')[2]}`" not in page}
