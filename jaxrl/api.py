@@ -7,7 +7,7 @@ from typing import Any
 from jaxrl import registry
 from jaxrl.config import override
 from jaxrl.config.checking import env_settings
-from jaxrl.envs import atari, duel
+from jaxrl.envs import atari, duel, from_factory
 from jaxrl.errors import InputError
 from jaxrl.evaluation import Policy
 from jaxrl.registry import Factory, with_factories
@@ -27,7 +27,7 @@ def make_env(id: str, num_envs: int = 1, **settings: Any) -> Env:
         raise InputError("env.pool is for training; make_env plays against env.opponent")
     if isinstance(checked, atari.Settings) and checked.model:
         return load_world(checked.model, checked).env(checked.num_envs)
-    return registry.find("env", checked.id).factory(checked)
+    return from_factory(registry.find("env", checked.id).factory, checked)
 
 
 def make_train(

@@ -115,7 +115,8 @@ class Evaluator(Series):
             return Policy(config, agent, *weights).act(memory, timestep, key, greedy)
 
         def make_env(games: int) -> Env:
-            return build_env(config.replace({"env.num_envs": games * build_env(config).players}))
+            unseen = config.replace({"env": config.env.for_evaluation()})
+            return build_env(unseen.replace({"env.num_envs": games * build_env(config).players}))
 
         super().__init__(make_env, act, episodes)
 

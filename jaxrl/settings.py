@@ -98,6 +98,7 @@ AS_LIST = BeforeValidator(_read_list)
 DISTINCT = AfterValidator(_distinct)
 OR_NONE = BeforeValidator(_read_none)
 OptionalName = Annotated[Name | None, OR_NONE]
+OptionalNames = Annotated[Annotated[tuple[Name, ...], AS_LIST, DISTINCT] | None, OR_NONE]
 OptionalPositive = Annotated[Positive | None, OR_NONE]
 OptionalNonNegative = Annotated[NonNegative | None, OR_NONE]
 OptionalFraction = Annotated[Fraction | None, OR_NONE]
@@ -115,6 +116,10 @@ class EnvSettings(Settings):
     id: str
     num_envs: Size = 8
 
+    def for_evaluation(self) -> Self:
+        """Where some levels or scenes are kept from training, the settings that play those."""
+        return self
+
 
 class AgentSettings(Settings):
     name: str
@@ -131,6 +136,7 @@ class NetworkSettings(Settings):
     shared: bool = True
     normalize_observations: bool = False
     freeze_torso: bool = False
+    observes: OptionalNames = None
 
 
 class RunSettings(Settings):

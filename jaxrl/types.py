@@ -115,6 +115,7 @@ class Env(NamedTuple):
     # (state, the learner's policy) -> state. Training calls it before each rollout.
     sync: Callable[[Tree, Tree], Tree] = _unmoved
     opponents: tuple[str, ...] = ()  # The names that `info["opponent"]` is an index into.
+    action_names: tuple[str, ...] = ()  # By which a skill finds its own. Without any, by number.
 
 
 class Explore(enum.IntEnum):

@@ -52,7 +52,9 @@ def build_agent(config: Config, env: Env) -> Agent:
 
 
 def teacher_of(config: Config) -> str | None:
-    return config.agent.teacher if isinstance(config.agent, ppo.Settings) else None
+    """The player that must be loaded to teach, if any."""
+    teacher = config.agent.teacher if isinstance(config.agent, ppo.Settings) else None
+    return None if teacher == ppo.OWN_ADVICE else teacher
 
 
 def _build_one(config: Config, env: Env) -> Agent:

@@ -14,6 +14,8 @@ from jaxrl.networks import Outputs
 from jaxrl.settings import Config, Fraction, NonNegative, OptionalName, Positive, Size
 from jaxrl.types import ActionSpec, Agent, DiscreteSpec, Env, Key, Metrics, Rollout
 
+OWN_ADVICE = "env"  # As a teacher: the environment itself says what to do.
+
 
 class Settings(OnPolicySettings):
     epochs: Size = 4
@@ -56,6 +58,8 @@ def make(config: Config, env: Env, *additions: Any) -> Agent:
     def update(state: State, rollout: Rollout, key: Key, step: jax.Array) -> tuple[State, Metrics]:
         state, batch = learner.prepare(state, rollout, settings.gae_lambda)
         if settings.teacher:
+            if "advice" not in rollout.timesteps.info:
+                raise InputError(f'agent.teacher: {config.env.id} gives no info["advice"]')
             batch = batch._replace(action=rollout.timesteps.info["advice"][:-1])
         batch = as_columns(batch._replace(obs=rollout.timesteps.obs))
         bonus = settings.balance_coef * _rarity(batch, env.action_spec)

@@ -26,6 +26,7 @@ FREE_KEYS = {
     "keep_checkpoints",
     "wandb_project",
     "env.threads",
+    "env.processes",
     "agent.evaluation_epsilon",
 }
 

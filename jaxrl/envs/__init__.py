@@ -1,9 +1,26 @@
 """The built-in environments, and how a game is found by name."""
 
+import inspect
 import re
+from functools import partial
+
+import gymnasium
 
 from jaxrl import registry
-from jaxrl.envs import atari, classic, control, duel, explore, gymnax_games, spread
+from jaxrl.envs import (
+    atari,
+    captions,
+    classic,
+    control,
+    doom,
+    duel,
+    explore,
+    gymnasium_games,
+    gymnax_games,
+    minigrid,
+    procgen,
+    spread,
+)
 from jaxrl.envs.pools import PoolSettings, task_ids
 from jaxrl.envs.teams import TeamSettings
 from jaxrl.errors import InputError, nearest
@@ -15,14 +32,23 @@ for _family, _component in {
     "classic_control": registry.Component(control.make, PoolSettings),
     "box2d": registry.Component(control.make, PoolSettings),
     "mujoco.gym": registry.Component(control.make_mujoco, PoolSettings),
+    "vizdoom": registry.Component(doom.make, doom.Settings),
+    "minigrid": registry.Component(minigrid.make, minigrid.Settings),
+    "procgen": registry.Component(procgen.make, procgen.Settings),
 }.items():
     registry.components["env"] |= dict.fromkeys(task_ids(_family), _component)
+for _id in doom.UNPLAYABLE:
+    registry.components["env"].pop(_id, None)
 registry.components["env"] |= dict.fromkeys(
     classic.GAMES, registry.Component(control.make_twin, control.TwinSettings)
 )
 registry.components["env"][duel.ID] = registry.Component(duel.make, duel.Settings)
 registry.components["env"][spread.ID] = registry.Component(spread.make, spread.Settings)
 registry.components["env"][explore.ID] = registry.Component(explore.make, TeamSettings)
+registry.components["env"][captions.ID] = registry.Component(captions.make, captions.Settings)
+registry.env_prefixes[gymnasium_games.PREFIX] = registry.Component(
+    gymnasium_games.make, gymnasium_games.Settings
+)
 registry.env_prefixes[gymnax_games.PREFIX] = registry.Component(gymnax_games.make, EnvSettings)
 
 
@@ -46,9 +72,20 @@ def _plain(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower())
 
 
+def from_factory(factory: registry.Factory, settings: EnvSettings) -> Env:
+    """A factory may also make one Gymnasium environment, and then need not take the settings."""
+    of_gymnasium = isinstance(factory, type) and issubclass(factory, gymnasium.Env)
+    bare = of_gymnasium or not inspect.signature(factory).parameters
+    make = factory if bare else partial(factory, settings)
+    env = make()
+    return (
+        gymnasium_games.from_factory(make, env, settings) if isinstance(env, gymnasium.Env) else env
+    )
+
+
 def build_env(config: Config) -> Env:
     """The environment that a run of this config plays."""
-    env = registry.factory(config, "env")(config.env)
+    env = from_factory(registry.factory(config, "env"), config.env)
     if env.num_envs != config.env.num_envs:
         raise InputError(
             f"the environment's factory was asked for num_envs = {config.env.num_envs}, "

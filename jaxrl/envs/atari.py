@@ -118,4 +118,4 @@ def make(settings: Settings) -> Env:
 
     simulator = Simulator(lambda seeds: build_pool(settings, seeds, **options), read, actions.take)
     env = bridge(simulator, settings.num_envs, observation, DiscreteSpec(len(actions)), INFO)
-    return env._replace(steps_per_second=15)
+    return env._replace(steps_per_second=15, action_names=tuple(map(str, actions)))

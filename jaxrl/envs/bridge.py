@@ -22,7 +22,7 @@ class State(NamedTuple):
 
 
 def _unflatten(fields: Fields, axes: tuple[int, ...]) -> Fields:
-    return {name: x.reshape((*axes, *x.shape[1:])) for name, x in fields.items()}
+    return jax.tree.map(lambda x: x.reshape((*axes, *x.shape[1:])), fields)
 
 
 def _arrive(frames: jax.Array | None, results: Tree) -> tuple[State, TimeStep]:
@@ -37,17 +37,17 @@ def _arrive(frames: jax.Array | None, results: Tree) -> tuple[State, TimeStep]:
 def bridge(
     simulator: Simulator,
     num_envs: int,
-    observation_spec: ArraySpec,
+    observation_spec: Tree,
     action_spec: ActionSpec,
     info_specs: dict[str, ArraySpec],
 ) -> Env:
-    action, stacked = one_action(action_spec), observation_spec.stacked
+    action, stacked = one_action(action_spec), getattr(observation_spec, "stacked", False)
     real, flag = ArraySpec((), np.float32), ArraySpec((), np.bool_)
     specs = {"obs": observation_spec, "reward": real, "discount": real, "first": flag, "last": flag}
     specs |= info_specs | (stacks.newest_specs(observation_spec) if stacked else {})
     results = (
         handles.HANDLE,
-        {name: ArraySpec((num_envs, *spec.shape), spec.dtype) for name, spec in specs.items()},
+        jax.tree.map(lambda spec: ArraySpec((num_envs, *spec.shape), spec.dtype), specs),
     )
 
     def host_send(handle: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -78,8 +78,8 @@ def bridge(
 
     def reset(key: Key) -> tuple[State, TimeStep]:
         key_data = jax.random.key_data(key)
-        shape = (*key_data.shape[:-1], num_envs, *observation_spec.shape)
-        blank = jnp.zeros(shape, observation_spec.dtype) if stacked else None
+        axes, spec = (*key_data.shape[:-1], num_envs), observation_spec
+        blank = jnp.zeros((*axes, *spec.shape), spec.dtype) if stacked else None
         return _arrive(blank, call_reset(key_data))
 
     def step(state: State, actions: jax.Array) -> tuple[State, TimeStep]:
@@ -106,8 +106,10 @@ def bridge(
         axes = saved["steps"].shape
         rows = {name: x.reshape(-1, *x.shape[len(axes) :]) for name, x in saved.items()}
         emulators = Emulators.replay(simulator, rows, progress)
-        frames = jnp.array(_unflatten(emulators.latest, (*axes, num_envs))["obs"])
-        return State(jnp.asarray(handles.adopt(emulators, axes)), frames if stacked else None)
+        obs = _unflatten(emulators.latest, (*axes, num_envs))["obs"]
+        return State(
+            jnp.asarray(handles.adopt(emulators, axes)), jnp.array(obs) if stacked else None
+        )
 
     split = SplitStep(step, send, receive)
     return Env(

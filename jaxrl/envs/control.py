@@ -5,6 +5,7 @@ import subprocess
 import sys
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from pydantic import model_validator
 
@@ -32,11 +33,9 @@ class TwinSettings(PoolSettings):
         return self
 
 
-def decode(
-    obs: np.ndarray, reward: np.ndarray, ended: np.ndarray, cut: np.ndarray, info: Any
-) -> Fields:
+def decode(obs: Tree, reward: np.ndarray, ended: np.ndarray, cut: np.ndarray, info: Any) -> Fields:
     return {
-        "obs": obs if obs.dtype == np.uint8 else obs.astype(np.float32),
+        "obs": jax.tree.map(lambda x: x if x.dtype == np.uint8 else x.astype(np.float32), obs),
         "reward": reward,
         "discount": (~ended).astype(np.float32),
         "last": ended | cut,

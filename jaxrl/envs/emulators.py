@@ -11,14 +11,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxrl.types import Progress
+from jaxrl.types import Progress, Tree
 
 # Part of what a seed means: changing it changes every long run.
 GENERATION_STEPS = 10_000
 
-Fields = dict[str, np.ndarray]  # "obs", "reward", "discount", "first", "last" and any info.
+Fields = dict[str, Any]  # Arrays: "obs", "reward", "discount", "first", "last" and any info.
 
 
 class Simulator(NamedTuple):
@@ -69,7 +70,7 @@ class Emulators:
 
     def _end(self) -> None:
         parts = [self.simulator.decode(*self.pools[generation].recv()) for generation in self._busy]
-        self.latest = _in_slot_order(parts, self._busy)
+        self.latest = in_slot_order(parts, self._busy)
         self.steps += 1
 
     def _groups(self) -> dict[int, np.ndarray]:
@@ -83,8 +84,7 @@ class Emulators:
 
     def render(self) -> np.ndarray:
         groups = self._groups()
-        parts = [{"screen": self.pools[g].render(slots)} for g, slots in groups.items()]
-        return _in_slot_order(parts, groups)["screen"]
+        return in_slot_order([self.pools[g].render(slots) for g, slots in groups.items()], groups)
 
     def snapshot(self) -> Fields:
         """All that `replay` needs, with a row for each key."""
@@ -99,7 +99,10 @@ class Emulators:
         }
 
     def _checksums(self) -> np.ndarray:
-        return np.array([zlib.crc32(obs.tobytes()) for obs in self.latest["obs"]], np.uint32)
+        slots = zip(*jax.tree.leaves(self.latest["obs"]), strict=True)
+        return np.array(
+            [zlib.crc32(b"".join(x.tobytes() for x in obs)) for obs in slots], np.uint32
+        )
 
     @classmethod
     def replay(cls, simulator: Simulator, snapshot: Fields, progress: Progress) -> "Emulators":
@@ -115,14 +118,14 @@ class Emulators:
         if not np.array_equal(emulators._checksums(), snapshot["checksums"].ravel()):
             warnings.warn(
                 "the environments did not replay exactly, so this run will differ from an "
-                "unbroken one; is this the envpool version and platform that saved it?",
+                "unbroken one: their seed and actions do not fix them, or their version has changed",
                 stacklevel=2,
             )
         return emulators
 
 
-def _in_slot_order(parts: list[Fields], groups: dict[int, np.ndarray]) -> Fields:
+def in_slot_order(parts: list[Tree], groups: dict[int, np.ndarray]) -> Tree:
     if len(parts) == 1:
         return parts[0]
     order = np.argsort(np.concatenate(list(groups.values())))
-    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    return jax.tree.map(lambda *x: np.concatenate(x)[order], *parts)

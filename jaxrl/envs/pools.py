@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -35,7 +37,13 @@ def task_spec(id: str) -> Any:
 
 
 def build_pool(settings: PoolSettings, seeds: list[int], **options: Any) -> Any:
-    return envpool.make_gymnasium(
+    return pool_builder(settings, seeds, **options)()
+
+
+def pool_builder(settings: PoolSettings, seeds: list[int], **options: Any) -> Callable[[], Any]:
+    """Another process can call this without importing jaxrl."""
+    return partial(
+        envpool.make_gymnasium,
         settings.id,
         num_envs=len(seeds),
         env_seed=seeds,

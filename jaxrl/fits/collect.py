@@ -49,7 +49,7 @@ def collect(
         "seed": seed,
         "epsilon": epsilon if policy else 1.0,
         "policy": fingerprint(policy.params) if policy else RANDOM,
-        "env": config.env.model_dump(mode="json", exclude={"threads"}),
+        "env": config.env.model_dump(mode="json", exclude={"threads", "processes"}),
     }
     manifest = Manifest(facts=_facts(config, recorder), recipe=recipe)
     _check_usable(dataset, manifest)

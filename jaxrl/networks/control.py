@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.networks.model import Model, head, make_model
+from jaxrl.networks.reader import features
 from jaxrl.networks.torsos import Mlp
 from jaxrl.settings import Config
 from jaxrl.types import Env, Tree
@@ -19,7 +20,7 @@ class Actor(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
-        return head("policy", self.outputs, 0.01)(self.torso(obs))
+        return head("policy", self.outputs, 0.01)(features(self.torso(obs)))
 
 
 class Critics(nn.Module):
@@ -34,7 +35,7 @@ class Critics(nn.Module):
             if isinstance(torso, Mlp):
                 x = torso((obs, action))
             else:
-                x = Mlp((JOINT_LAYER,), nn.relu)((torso(obs), action))
+                x = Mlp((JOINT_LAYER,), nn.relu)((features(torso(obs)), action))
             values.append(head(f"value_{index}", 1)(x)[:, 0])
         return jnp.stack(values)
 

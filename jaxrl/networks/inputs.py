@@ -3,7 +3,19 @@
 import jax
 import jax.numpy as jnp
 
+from jaxrl.errors import InputError, unknown
 from jaxrl.moments import Moments
+from jaxrl.types import Tree
+
+
+def select(obs: Tree, names: tuple[str, ...] | None) -> Tree:
+    if names is None:
+        return obs
+    if not isinstance(obs, dict):
+        raise InputError("network.observes needs observations that are a dictionary")
+    if odd := [name for name in names if name not in obs]:
+        raise InputError(f"network.observes: {unknown('observation', odd[0], obs)}")
+    return {name: obs[name] for name in names}
 
 
 def scale(obs: jax.Array) -> jax.Array:

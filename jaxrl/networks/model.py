@@ -1,6 +1,7 @@
 """A flax module as pure functions, behind the scaling or normalising of its observations."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -52,6 +53,8 @@ def model_of(
     axes: tuple[int, ...] = (1,),
     others: Tree = (),
 ) -> Model:
+    own = partial(inputs.select, names=settings.observes)
+
     def module(swept: dict[str, jax.Array]) -> nn.Module:
         return build(lambda: torso(settings.model_copy(update=swept)))
 
@@ -60,7 +63,7 @@ def model_of(
     def init_in_turn(key: Key, swept: dict[str, jax.Array]) -> Tree:
         params = {}
         if settings.normalize_observations:
-            params["seen"] = jax.tree.map(lambda s: empty_moments(s.shape), spec)
+            params["seen"] = jax.tree.map(lambda s: empty_moments(s.shape), own(spec))
         obs = prepare(params, blank_observations(spec, axes))
         return params | dict(module(swept).init(key, obs, *others))
 
@@ -69,8 +72,8 @@ def model_of(
 
     def prepare(params: Tree, obs: Tree) -> Tree:
         if settings.normalize_observations:
-            return jax.tree.map(inputs.normalize, obs, params["seen"])
-        return jax.tree.map(inputs.scale, obs)
+            return jax.tree.map(inputs.normalize, own(obs), params["seen"])
+        return jax.tree.map(inputs.scale, own(obs))
 
     def apply(params: Tree, obs: Tree, *others: Tree, record: bool = False) -> Any:
         variables = {name: params[name] for name in ("params", RECORDS) if name in params}
@@ -83,7 +86,7 @@ def model_of(
     def observe(params: Tree, obs: Tree, valid: jax.Array) -> Tree:
         if settings.freeze_torso or not settings.normalize_observations:
             return params
-        seen = jax.tree.map(lambda x, old: _include(old, x, valid), obs, params["seen"])
+        seen = jax.tree.map(lambda x, old: _include(old, x, valid), own(obs), params["seen"])
         return params | {"seen": seen}
 
     return Model(init, apply, observe)

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 
 from jaxrl.networks.model import Model, check_actions, head, make_model
+from jaxrl.networks.reader import features
 from jaxrl.networks.sequences import Network, Outputs, sequence_network, trunk
 from jaxrl.settings import Config
 from jaxrl.types import DiscreteSpec, Env, Tree
@@ -22,7 +23,7 @@ class QValues(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
-        x = self.torso(obs)
+        x = features(self.torso(obs))
         q = head("q", self.actions * self.atoms, GAIN)(x).reshape(-1, self.actions, self.atoms)
         if self.dueling:  # Wang et al. 2016.
             return head("value", self.atoms, GAIN)(x)[:, None] + q - q.mean(1, keepdims=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl.networks.memory import Lstm
 from jaxrl.networks.model import Build, blank_observations, make_model
+from jaxrl.networks.reader import Attention, Reading, features
 from jaxrl.settings import Config
 from jaxrl.types import Env, Key, TimeStep, Tree
 
@@ -59,11 +60,15 @@ def trunk(
 ) -> tuple[jax.Array, Tree]:
     """Inside a module: features from a torso and a memory of that kind, which has this name."""
     rows = jax.tree.map(lambda leaf: leaf.reshape(first.size, *leaf.shape[2:]), obs)
-    x = torso(rows).reshape(*first.shape, -1)
-    if kind == "none":
-        return x, memory
-    carry, x = Lstm(kind == "lnlstm", name=f"{name}_memory")(memory.get(name), x, first)
-    return x, memory | {name: carry}
+    seen = jax.tree.map(lambda x: x.reshape(*first.shape, *x.shape[1:]), torso(rows))
+    x = features(seen).reshape(*first.shape, -1)
+    if kind != "none":
+        carry, x = Lstm(kind == "lnlstm", name=f"{name}_memory")(memory.get(name), x, first)
+        memory = memory | {name: carry}
+    if isinstance(seen, Reading):
+        attended = Attention(name=f"{name}_attention")(x, seen.words, seen.present)
+        x = jnp.concatenate([x, seen.features, attended], -1)
+    return x, memory
 
 
 def look(network: Network, params: Tree, memory: Tree, timestep: TimeStep) -> tuple[Outputs, Tree]:

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from jaxrl.errors import InputError
 from jaxrl.networks.conv import Conv, orthogonal
+from jaxrl.networks.reader import Reader
 from jaxrl.networks.records import recorded
 from jaxrl.registry import Component, components
 from jaxrl.settings import AS_LIST, NetworkSettings, Size
@@ -66,10 +67,11 @@ class Cnn(nn.Module):
         smallest = 1
         for _, size, stride in reversed(self.layers):
             smallest = (smallest - 1) * stride + size
-        x = _images(obs, smallest).astype(self.dtype)
+        x, rest = _images(obs, smallest)
+        x = x.astype(self.dtype)
         for index, layer in enumerate(self.layers):
             x = self.activation(Conv(*layer, centered=self.center_frames and index == 0)(x))
-        return Mlp((self.features,), self.activation, self.dtype)(x)
+        return Mlp((self.features,), self.activation, self.dtype)([x, *rest])
 
 
 class Impala(nn.Module):
@@ -81,24 +83,28 @@ class Impala(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
-        x = _images(obs, 1).astype(self.dtype)
+        x, rest = _images(obs, 1)
+        x = x.astype(self.dtype)
         for index, filters in enumerate((16, 32, 32)):
             x = Conv(filters, 3, padding=1, centered=self.center_frames and index == 0)(x)
             x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
             for _ in range(2):
                 inner = Conv(filters, 3, padding=1)(self.activation(x))
                 x += Conv(filters, 3, padding=1)(self.activation(inner))
-        return Mlp((256,), self.activation, self.dtype)(self.activation(x))
+        return Mlp((256,), self.activation, self.dtype)([self.activation(x), *rest])
 
 
-def _images(obs: Any, smallest: int) -> jax.Array:
-    if getattr(obs, "ndim", 0) != 4 or min(obs.shape[1:3]) < smallest:
+def _images(obs: Any, smallest: int) -> tuple[jax.Array, list[jax.Array]]:
+    """The one leaf that is images, and the others."""
+    leaves = jax.tree.leaves(obs)
+    images = [leaf for leaf in leaves if leaf.ndim == 4]
+    if len(images) != 1 or min(images[0].shape[1:3]) < smallest:
         shapes = jax.tree.map(lambda leaf: leaf.shape[1:], obs)
         raise InputError(
-            f"network.torso: this torso needs images of at least {smallest}x{smallest} pixels, "
+            f"network.torso: this torso needs one image of at least {smallest}x{smallest} pixels, "
             f"and the observations have shape {shapes}; 'mlp' takes any shape"
         )
-    return obs
+    return images[0], [leaf for leaf in leaves if leaf.ndim != 4]
 
 
 def _activation(settings: LayerSettings) -> Activation:
@@ -127,9 +133,16 @@ def impala(settings: CnnSettings) -> nn.Module:
     return Impala(_activation(settings), settings.dtype, settings.center_frames)
 
 
+def reader(settings: NetworkSettings) -> nn.Module:
+    if settings.normalize_observations:
+        raise InputError("network.normalize_observations would garble the words of 'reader'")
+    return Reader()
+
+
 components["network"] |= {
     "mlp": Component(mlp, MlpSettings),
     "nature": Component(nature, CnnSettings),
     "small": Component(small, CnnSettings),
     "impala": Component(impala, CnnSettings),
+    "reader": Component(reader, NetworkSettings),
 }

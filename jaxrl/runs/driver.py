@@ -122,6 +122,8 @@ def under_way(
             with contextlib.suppress(OSError):
                 if (journal.folder.path / "config.toml").exists():
                     journal.write_summary("failed", error=str(error))
+        if hasattr(error, "__notes__"):  # It is from the user's environment: show where.
+            raise
         if isinstance(error, OSError) and error.errno:
             raise RunError(f"the run cannot go on: {error}; its checkpoints are kept") from error
         if hosts.lost_one(error):

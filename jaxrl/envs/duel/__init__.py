@@ -13,7 +13,7 @@ from jaxrl.envs import silhouettes
 from jaxrl.envs.atari import FRAME_SIZE, FrameSize
 from jaxrl.envs.duel import rules, views
 from jaxrl.envs.games import Game, batch_of
-from jaxrl.settings import AS_LIST, DISTINCT, OR_NONE, Count, EnvSettings, Name, Size
+from jaxrl.settings import Count, EnvSettings, OptionalNames, Size
 from jaxrl.types import DiscreteSpec, Env, Key
 
 ID = "DuelPong"
@@ -32,7 +32,7 @@ class Settings(EnvSettings):
     observation: Literal["numbers", "pixels", "rgb", "pair", "difference"] = "numbers"
     frame_size: FrameSize = FRAME_SIZE
     can_stay: bool = True
-    pool: Annotated[Annotated[tuple[Name, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
+    pool: OptionalNames = None
     prioritized: bool = False
     snapshots: Annotated[Size, Field(le=256)] = 4
     snapshot_every: Count = 1_000_000

@@ -1,0 +1,140 @@
+"""ViZDoom's scenarios, seen as one grey frame beside the ammunition and health.
+
+Its engine writes into the working directory, aborts Python on Ctrl-C, and outlives a killed parent.
+So each pool is in a process of its own.
+"""
+
+import functools
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.envs.atari import FRAME_SIZE, FrameSize
+from jaxrl.envs.bridge import bridge
+from jaxrl.envs.emulators import Fields, Simulator
+from jaxrl.envs.pools import PoolSettings, pool_builder, task_spec
+from jaxrl.envs.remote import Remote
+from jaxrl.errors import InputError, unknown
+from jaxrl.settings import OptionalNames, Real
+from jaxrl.types import ArraySpec, DiscreteSpec, Env
+
+FRAME_SKIP, FRAMES_PER_SECOND = 4, 35
+DEFAULT_FRAMES = 2100
+NOTHING = "NOTHING"
+# A kill is all that ends these early, and envpool reports nothing of an episode's last step.
+ONE_MONSTER = ("Basic-v1", "SimplerBasic-v1")
+UNPLAYABLE = ("Cig-v1", "MultiDuel-v1", "VizdoomCustom-v1")  # They need others, or a map.
+KILL_SCORE = 100
+COUNTERS = ("KILLCOUNT", "HITCOUNT", "AMMO2", "HEALTH")
+DISPLAY = "\nscreen_resolution = RES_160X120\nscreen_format = GRAY8\n"
+
+
+class Settings(PoolSettings):
+    frame_size: FrameSize = FRAME_SIZE
+    actions: OptionalNames = None
+    kill_reward: Real = 1.0
+    hit_reward: Real = 0.0
+    shot_reward: Real = 0.0
+    pickup_reward: Real = 0.0
+    death_reward: Real = 0.0
+
+    def unread(self) -> dict[str, str]:
+        keys = [f"env.{key}" for key in type(self).model_fields if key.endswith("_reward")]
+        return dict.fromkeys(keys, "env.id") if self.id in ONE_MONSTER else {}
+
+
+class Pool:
+    """Rewards come from the changes in the game's counters."""
+
+    def __init__(self, settings: Settings, scenario: str, frames: int, seeds: list[int]) -> None:
+        options = {
+            "cfg_path": "scenario.cfg",
+            "img_height": settings.frame_size,
+            "img_width": settings.frame_size,
+            "stack_num": 1,
+            "frame_skip": FRAME_SKIP,
+            "max_episode_steps": frames // FRAME_SKIP,
+        }
+        make = pool_builder(settings, seeds, **options)
+
+        def build() -> Any:
+            Path("scenario.cfg").write_text(scenario + DISPLAY)
+            return make()
+
+        self._settings, self._remote = settings, Remote(build, in_scratch=True)
+        self._counters = np.zeros((len(seeds), len(COUNTERS)))
+        self.render = self._remote.render
+
+    def send(self, buttons: np.ndarray, slots: np.ndarray) -> None:
+        self._slots = slots
+        self._remote.send(buttons, slots)
+
+    def recv(self) -> tuple[Fields]:
+        screen, _, ended, cut, info = self._remote.recv()
+        settings, counters = self._settings, np.stack([info[name] for name in COUNTERS], 1)
+        begun = info["elapsed_step"] > 0
+        kills, hits, ammo, health = (counters - self._counters[self._slots]).T * begun
+        self._counters[self._slots] = counters
+        if settings.id in ONE_MONSTER:
+            score = (KILL_SCORE * ended - FRAME_SKIP) * begun
+            reward = score / KILL_SCORE
+        else:
+            score = kills.clip(0)
+            reward = settings.kill_reward * score + settings.hit_reward * hits.clip(0)
+            reward += settings.pickup_reward * ((ammo > 0) | (health > 0))
+            reward += settings.shot_reward * (ammo < 0) + settings.death_reward * ended
+        gauges = {"ammo": counters[:, 2:3], "health": counters[:, 3:]}
+        fields = {
+            "obs": {"screen": np.moveaxis(screen, 1, -1)}
+            | {name: x.astype(np.float32) for name, x in gauges.items()},
+            "reward": reward.astype(np.float32),
+            "discount": (~ended).astype(np.float32),
+            "last": ended | cut,
+            "raw_reward": score.astype(np.float32),
+        }
+        return (fields,)
+
+
+@functools.cache
+def _check_engine(path: str) -> None:
+    """envpool would end the process if the engine could not start."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            needs = subprocess.run(
+                ["ldd", path], cwd=scratch, capture_output=True, text=True
+            ).stdout
+        except FileNotFoundError:
+            return
+    if missing := re.findall(r"(\S+) => not found", needs):
+        raise InputError(
+            f"ViZDoom needs the system's {', '.join(missing)}: install the package that has it "
+            f"(on Debian, `apt-file search {missing[0]}` names it)"
+        )
+
+
+def _presses(actions: tuple[str, ...], buttons: list[str]) -> np.ndarray:
+    pressed = [[] if action == NOTHING else action.split("+") for action in actions]
+    for name in sum(pressed, []):  # noqa: RUF017
+        if name not in buttons:
+            raise InputError(f"env.actions: {unknown('button', name, buttons)}")
+    return np.array([[button in names for button in buttons] for names in pressed], float)
+
+
+def make(settings: Settings) -> Env:
+    config = task_spec(settings.id).config
+    _check_engine(config.vzd_path)
+    scenario = re.sub("#.*", "", Path(config.cfg_path).read_text())
+    listed = re.findall(r"available_buttons\s*=\s*\{(.*?)\}", scenario, re.S)[-1].split()
+    limit = re.search(r"episode_timeout\s*=\s*([1-9]\d*)", scenario)
+    actions = settings.actions or (NOTHING, *listed)
+    build = functools.partial(Pool, settings, scenario, int(limit[1]) if limit else DEFAULT_FRAMES)
+    simulator = Simulator(build, dict, _presses(actions, listed).__getitem__)
+    screen, gauge = ArraySpec((settings.frame_size,) * 2 + (1,), np.uint8), ArraySpec((1,))
+    specs = {"screen": screen, "ammo": gauge, "health": gauge}
+    info = {"raw_reward": ArraySpec(())}
+    env = bridge(simulator, settings.num_envs, specs, DiscreteSpec(len(actions)), info)
+    return env._replace(steps_per_second=FRAMES_PER_SECOND / FRAME_SKIP, action_names=actions)

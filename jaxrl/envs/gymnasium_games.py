@@ -1,0 +1,78 @@
+"""Any Gymnasium environment, named as in `gymnasium:CartPole-v1` or made by a factory."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from jaxrl.envs import control
+from jaxrl.envs.bridge import bridge
+from jaxrl.envs.emulators import Simulator
+from jaxrl.envs.gymnasium_pool import GymnasiumPool, as_arrays
+from jaxrl.envs.remote import Spread
+from jaxrl.errors import InputError, unknown
+from jaxrl.settings import EnvSettings, Integer
+from jaxrl.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env
+
+PREFIX = "gymnasium:"
+
+
+class Settings(EnvSettings):
+    processes: Annotated[Integer, Field(ge=0, le=1024)] = 0  # 0 is this one.
+
+
+def make(settings: Settings) -> Env:
+    # Only a registered name: Gymnasium's "module:name" would let a run's folder import code.
+    if (spec := gymnasium.registry.get(settings.id.removeprefix(PREFIX))) is None:
+        raise unknown("env.id", settings.id, [PREFIX + name for name in gymnasium.registry])
+    try:
+        example = gymnasium.make(spec)
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise InputError(f"env.id = {settings.id} cannot be made: {error}") from None
+    drawn = "rgb_array" in example.metadata.get("render_modes", ())
+    options: dict[str, Any] = {"render_mode": "rgb_array"} if drawn else {}
+    return from_factory(partial(gymnasium.make, spec, **options), example, settings)
+
+
+def from_factory(
+    factory: Callable[[], gymnasium.Env], example: gymnasium.Env, settings: EnvSettings
+) -> Env:
+    """The example gives the spaces, and is closed."""
+    space, actions = example.observation_space, example.action_space
+    rate = example.metadata.get("render_fps") or 30
+    example.close()
+    _check_observations(space)
+    specs = jax.tree.map(lambda x: ArraySpec(x.shape, x.dtype), as_arrays(space, space.sample()))
+
+    def build(seeds: list[int]) -> Any:
+        pool, processes = partial(GymnasiumPool, factory, seeds), getattr(settings, "processes", 0)
+        return Spread(pool, min(processes, len(seeds))) if processes else pool()
+
+    env = bridge(Simulator(build, control.decode), settings.num_envs, specs, _actions(actions), {})
+    return env._replace(steps_per_second=rate)
+
+
+def _check_observations(space: spaces.Space) -> None:
+    if isinstance(space, spaces.Dict):
+        for part in space.values():
+            _check_observations(part)
+    elif not isinstance(
+        space,
+        spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Tuple,
+    ):
+        raise InputError(f"observations cannot be a {type(space).__name__}: wrap them as a Box")
+
+
+def _actions(space: spaces.Space) -> ActionSpec:
+    if isinstance(space, spaces.Discrete):
+        return DiscreteSpec(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        return DiscreteSpec(int(np.prod(space.nvec)))
+    if isinstance(space, spaces.Box):
+        return BoxSpec(tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist()))
+    raise InputError(f"actions should be Discrete, MultiDiscrete or a Box, not {space}")
