@@ -45,4 +45,4 @@ class Gridworld(gymnasium.Env):
         return screen.repeat(32, 0).repeat(32, 1)
 
 
-gymnasium.register("Gridworld-v0", Gridworld, max_episode_steps=20)
+gymnasium.register("Gridworld-v0", Gridworld, max_episode_steps=20)  # type: ignore[arg-type]

@@ -250,7 +250,7 @@ def collect(
 @app.command()
 def fit(
     source: Annotated[str, Argument(metavar="PRESET|FILE", help="Such as ram/best.")],
-    data: Annotated[Path, Option(metavar="DIR", help="A dataset from jaxrl collect.")],
+    data: Annotated[Path, Option(metavar="DIR", help="From jaxrl collect, or a .npz of images.")],
     out: Annotated[Path, Option(metavar="DIR", help="The fit's folder.")],
     overrides: Overrides = None,
     seeds: Annotated[str | None, Option(metavar="SEED", help="The training seed.")] = None,

@@ -1,5 +1,6 @@
 """A policy's play, or random play, as rows of arrays for a dataset."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jaxrl.envs import atari, build_env, duel
 from jaxrl.errors import InputError
 from jaxrl.evaluation import Policy
 from jaxrl.networks.distributions import to_action, uniform_sample
-from jaxrl.settings import Config, flatten
+from jaxrl.settings import Config
 from jaxrl.types import ArraySpec, Env, Key, TimeStep, Tree
 
 Row = dict[str, jax.Array]
@@ -23,8 +24,25 @@ class Carry(NamedTuple):
     key: Key
 
 
-def _is_picture(spec: Tree) -> bool:
-    return isinstance(spec, ArraySpec) and len(spec.shape) == 3 and spec.dtype == np.uint8
+def array_names(spec: Tree, has_ram: bool) -> Tree:
+    """The array of a dataset that has each leaf of an observation."""
+
+    def is_picture(leaf: ArraySpec) -> bool:
+        shaped = len(leaf.shape) == 3 and (leaf.stacked or leaf.shape[-1] <= 4)
+        return shaped and leaf.dtype == np.uint8
+
+    def name(path: Tree, leaf: ArraySpec) -> str:
+        if leaf is picture:
+            return "frames"
+        if has_ram and leaf == atari.RAM:
+            return "ram"
+        return "state." * bool(path) + (
+            jax.tree_util.keystr(path, simple=True, separator=".") or "state"
+        )
+
+    spec = jax.tree.map(dataclasses.replace, spec)  # So that no two leaves are one object.
+    picture = next(filter(is_picture, jax.tree.leaves(spec)), None)
+    return jax.tree.map_with_path(name, spec)
 
 
 def _twins(config: Config, frame_size: int | None) -> list[Env]:
@@ -51,8 +69,10 @@ class Recorder:
     ) -> None:
         self.env, self._policy, self._epsilon = build_env(config), policy, epsilon
         self._envs = [self.env, *_twins(config, frame_size)]
-        pictures = [e.observation_spec for e in self._envs if _is_picture(e.observation_spec)]
-        self.stack = pictures[-1].shape[-1] if pictures and pictures[-1].stacked else 1
+        stacks = [
+            x for env in self._envs for x in jax.tree.leaves(env.observation_spec) if x.stacked
+        ]
+        self.stack = stacks[-1].shape[-1] if stacks else 1
 
     def reset(self, key: Key) -> Carry:
         env_key, key = jax.random.split(key)
@@ -84,8 +104,8 @@ class Recorder:
         row |= {"game_over": info.get("game_over", last)}
         row |= {name: info[name] for name in ("ram", "raw_reward") if name in info}
         for env, timestep in zip(self._envs, timesteps, strict=True):
-            if _is_picture(spec := env.observation_spec):
-                row["frames"] = timestep.obs[..., -1:] if spec.stacked else timestep.obs
-            elif "ram" not in row:
-                row |= flatten({"state": timestep.obs})
+            spec = env.observation_spec
+            trees = array_names(spec, "ram" in info), spec, timestep.obs
+            for name, leaf, x in zip(*map(jax.tree.leaves, trees), strict=True):
+                row[name] = x[..., -1:] if leaf.stacked else x
         return row

@@ -128,6 +128,23 @@ class AgentSettings(Settings):
     rollout_length: Size = 128
     normalize_rewards: bool = False
     independent: bool = False
+    skills: OptionalNames = None
+    decide_every: Size = 4
+    rule: OptionalNames = None
+    code_size: Annotated[Size | None, OR_NONE] = None
+    train_skills: bool = False
+    imitate: OptionalName = None
+    expert_episodes: Size = 10
+    critic_steps: Size = 5
+    critic_penalty: NonNegative = 10.0
+
+    def unread(self) -> dict[str, str]:
+        options = {
+            "skills": ("decide_every", "rule", "code_size", "train_skills"),
+            "imitate": ("expert_episodes", "critic_steps", "critic_penalty"),
+        }
+        unset = [cause for cause in options if not getattr(self, cause)]
+        return {f"agent.{key}": f"agent.{cause}" for cause in unset for key in options[cause]}
 
 
 class NetworkSettings(Settings):
@@ -201,6 +218,8 @@ class Config(RunSettings):
     # What `runs.borrowing` loaded from the runs that the settings name.
     _players: dict[str, Any] = PrivateAttr(default_factory=dict)
     _teacher: Any = PrivateAttr(default=None)
+    _skills: list[Any] = PrivateAttr(default_factory=list)
+    _expert: Any = PrivateAttr(default=None)
     _world: Any = PrivateAttr(default=None)
     _first_weights: Any = PrivateAttr(default=None)
 

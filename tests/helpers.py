@@ -1,4 +1,5 @@
 import contextlib
+import ctypes.util
 import io
 import itertools
 import signal
@@ -10,6 +11,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import soak
 from common import summary
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -18,6 +20,7 @@ import jaxrl
 from jaxrl.cli import main
 from jaxrl.config import is_of_a_model
 from jaxrl.config.files import presets, read_layers
+from jaxrl.envs.pools import task_ids
 from jaxrl.runs.arrays import to_arrays
 from jaxrl.runs.lanes import Lanes
 
@@ -55,6 +58,11 @@ def small_config(**changes):
 
 def agent_presets():
     return [name for name in presets() if not is_of_a_model(read_layers(name)[1])]
+
+
+def skip_without_qt(id):
+    if id in task_ids("procgen") and not ctypes.util.find_library("Qt5Gui"):
+        pytest.skip("Procgen needs the system's Qt 5")
 
 
 class Result(NamedTuple):

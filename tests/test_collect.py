@@ -10,8 +10,8 @@ from helpers import cli, contents, play
 
 import jaxrl
 from jaxrl.fits import collect
-from jaxrl.fits.dataset import SPLITS, Dataset, split_of
 from jaxrl.fits.windows import Windows
+from jaxrl.runs.dataset import SPLITS, Dataset, split_of
 
 
 @pytest.fixture(scope="module", autouse=True)

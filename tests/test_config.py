@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jax
 import pytest
-from helpers import agent_presets, cli
+from helpers import agent_presets, cli, skip_without_qt
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,6 +45,7 @@ def read(folder, data, name="config.toml"):
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_traces_and_is_listed(preset):
     if preset in agent_presets():  # The tests of the models trace the rest.
+        skip_without_qt(jaxrl.load_config(preset).env.id)
         assert Lanes(jaxrl.load_config(preset), []).metric_names
     [line] = [line for line in cli("list").out.splitlines() if line.split()[0] == preset]
     assert line.endswith(".")

@@ -1,11 +1,12 @@
 """One suite over every kind of environment, then the bridge's own promises."""
 
 import corridor  # noqa: F401 (registers it)
+import gridworld  # noqa: F401
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import identical, keys, play, random_actions
+from helpers import identical, keys, play, random_actions, skip_without_qt
 
 import jaxrl
 from jaxrl.envs import emulators, handles
@@ -25,12 +26,21 @@ KINDS = {
     "silhouettes": ("Breakout-v5", {"observation": "pair"}),
     "spread": ("Spread", {"players": 2, "continuous": True}),
     "explore": ("Explore", {"players": 2}),
+    "gymnasium": ("gymnasium:Gridworld-v0", {}),
+    "gymnasium, continuous": ("gymnasium:Pendulum-v1", {}),
+    "minigrid": ("BabyAI-GoToLocal-v0", {}),
+    "captions": ("Captions", {}),
+    "procgen": ("StarpilotEasy-v0", {}),
+    "doom": ("Basic-v1", {"frame_size": 16}),
 }
 
 
 @pytest.fixture(params=KINDS)
-def env(request, short_generations):
+def env(request, monkeypatch):
     id, settings = KINDS[request.param]
+    skip_without_qt(id)
+    # Each of Doom's generations starts its engines anew.
+    monkeypatch.setattr(emulators, "GENERATION_STEPS", 300 if request.param == "doom" else 40)
     return jaxrl.make_env(id, num_envs=2, **settings)
 
 
@@ -44,8 +54,9 @@ def run(env, key, actions):
 def test_timesteps_meet_the_contract(env):
     actions = random_actions(env, 420)
     steps = jax.jit(run, static_argnums=0)(env, KEY, actions)
-    assert steps.obs.shape == (421, 2, *env.observation_spec.shape)
-    assert steps.obs.dtype == env.observation_spec.dtype
+    specs = jax.tree.map(lambda x: jaxrl.ArraySpec(x.shape[2:], x.dtype), steps.obs)
+    assert specs == env.observation_spec
+    assert {x.shape[:2] for x in jax.tree.leaves(steps)} == {(421, 2)}
     assert steps.reward.dtype == steps.discount.dtype == np.float32
     assert steps.last.any(0).all()
     assert steps.first[0].all()

@@ -29,6 +29,7 @@ CASES = [(preset, "agent.") for preset in PRESETS.values()] + [
     ("a2c/cartpole", ("shards", "half_batches", "lag")),
     ("ppo/duel", ("env.snapshot", "env.prioritized", "env.can_stay")),
     ("a2c/spread", ("env.players", "env.continuous", "agent.independent")),
+    ("ppo/doom-manager", ("agent.decide_every", "agent.train_skills")),
 ]
 
 

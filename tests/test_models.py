@@ -172,7 +172,7 @@ def test_every_key_of_a_model_changes_its_program(preset):
 
     usual, values = program({}), load_fit_config(preset, {"data": "x"}).model.model_dump()
     for key in values.keys() - {"name", "batch_size"}:
-        value = {"weights": "0:1", "classes": 2}.get(key) or (
+        value = {"weights": "0:1", "classes": 2, "average_decay": 0.5}.get(key) or (
             not values[key] if isinstance(values[key], bool) else 2 * values[key]
         )
         assert program({f"model.{key}": value}) != usual, key

@@ -2,7 +2,9 @@
 
 from jaxrl import registry
 from jaxrl.agents import a2c, ddpg, dqn, ppo, pqn, reinforce, sac, td3
+from jaxrl.agents.imitation import imitate
 from jaxrl.agents.independent import one_for_each_player
+from jaxrl.agents.manager import manage
 from jaxrl.agents.on_policy import ExtraLoss, OnPolicySettings
 from jaxrl.agents.reward_scaling import scale_rewards
 from jaxrl.errors import InputError
@@ -47,14 +49,19 @@ def make_agent(
 def build_agent(config: Config, env: Env) -> Agent:
     """The agent that a run of this config trains."""
     if config.agent.independent:
-        return one_for_each_player(_build_one, config, env)
-    return _build_one(config, env)
+        return one_for_each_player(_build_player, config, env)
+    return _build_player(config, env)
 
 
 def teacher_of(config: Config) -> str | None:
     """The player that must be loaded to teach, if any."""
     teacher = config.agent.teacher if isinstance(config.agent, ppo.Settings) else None
     return None if teacher == ppo.OWN_ADVICE else teacher
+
+
+def _build_player(config: Config, env: Env) -> Agent:
+    agent = manage(_build_one, config, env) if config.agent.skills else _build_one(config, env)
+    return imitate(agent, config, env) if config.agent.imitate else agent
 
 
 def _build_one(config: Config, env: Env) -> Agent:

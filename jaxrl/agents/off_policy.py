@@ -46,7 +46,7 @@ class ReplaySettings(AgentSettings):
     def unread(self) -> dict[str, str]:
         priorities = () if self.prioritized else ("agent.priority_exponent", "agent.beta_start")
         unread = dict.fromkeys(("network.shared", "network.memory"), "agent.name")
-        return unread | dict.fromkeys(priorities, "agent.prioritized")
+        return super().unread() | unread | dict.fromkeys(priorities, "agent.prioritized")
 
 
 class Lesson(NamedTuple):

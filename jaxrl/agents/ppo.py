@@ -28,7 +28,7 @@ class Settings(OnPolicySettings):
 
     def unread(self) -> dict[str, str]:
         keys = ("agent.clip", "agent.clip_value", "agent.balance_coef") if self.teacher else ()
-        return dict.fromkeys(keys, "agent.teacher")
+        return super().unread() | dict.fromkeys(keys, "agent.teacher")
 
 
 def make(config: Config, env: Env, *additions: Any) -> Agent:

@@ -32,7 +32,7 @@ class Settings(EpsilonSettings):
     q_lambda: Fraction = 0.65
 
     def unread(self) -> dict[str, str]:
-        return {"network.shared": "agent.name"}
+        return super().unread() | {"network.shared": "agent.name"}
 
 
 class Extras(NamedTuple):

@@ -46,4 +46,5 @@ def override(config: Config, overrides: Mapping[str, Any]) -> Config:
     """A copy with these keys changed, checked as `load_config` checks them."""
     changed = resolve([config.flat(), overrides])
     changed._source, changed._factories = config._source, config._factories
+    changed._skills = config._skills
     return changed

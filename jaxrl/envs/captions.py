@@ -1,5 +1,6 @@
 """Describing a picture of two shapes, a word at each step."""
 
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
 import jax
@@ -22,7 +23,7 @@ COLOURS = {
 }
 SHAPES, RELATIONS = ("square", "diamond", "cross", "ring"), ("beside", "above")
 WORDS = (".", *SIZES, *COLOURS, *SHAPES, *RELATIONS)  # The first ends a caption.
-SLOTS = (SIZES, COLOURS, SHAPES, RELATIONS, SIZES, COLOURS, SHAPES)
+SLOTS: tuple[Collection[str], ...] = (SIZES, COLOURS, SHAPES, RELATIONS, SIZES, COLOURS, SHAPES)
 FIRST_WORDS = np.array([WORDS.index(next(iter(slot))) for slot in SLOTS])
 SIDE, MOST_WORDS, LONGEST_GRAM = 24, 10, 4
 

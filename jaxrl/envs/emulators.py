@@ -50,7 +50,8 @@ class Emulators:
     def send(self, actions: np.ndarray) -> None:
         """Begins a step, which goes on in envpool's threads until `receive`."""
         outdated = self.joined // GENERATION_STEPS < self.steps // GENERATION_STEPS
-        self.joined[outdated & self.latest.get("game_over", self.latest["last"])] = self.steps
+        over = self.latest["game_over" if "game_over" in self.latest else "last"]
+        self.joined[outdated & over] = self.steps
         self._begin(actions)
 
     def receive(self) -> Fields:
@@ -118,7 +119,7 @@ class Emulators:
         if not np.array_equal(emulators._checksums(), snapshot["checksums"].ravel()):
             warnings.warn(
                 "the environments did not replay exactly, so this run will differ from an "
-                "unbroken one: their seed and actions do not fix them, or their version has changed",
+                "unbroken one: their seed and actions do not fix them, or their version is new",
                 stacklevel=2,
             )
         return emulators

@@ -14,11 +14,11 @@ from jaxrl.envs import build_env
 from jaxrl.envs.callback import original_errors
 from jaxrl.errors import InputError, RunError
 from jaxrl.evaluation import Policy
-from jaxrl.fits.dataset import MANIFEST, Dataset, Manifest
 from jaxrl.models.contract import Facts
 from jaxrl.recording import Recorder
 from jaxrl.runs.arrays import Arrays, fingerprint
 from jaxrl.runs.borrowing import open_run
+from jaxrl.runs.dataset import MANIFEST, Dataset, Manifest
 from jaxrl.runs.display import progress_bar, say
 from jaxrl.runs.files import PARTIAL
 from jaxrl.runs.folder import LOCK, locked

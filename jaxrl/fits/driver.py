@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.fits.journal import FitJournal
-from jaxrl.fits.windows import Windows
-from jaxrl.models.contract import Batch, FitConfig, Learner
+from jaxrl.models.contract import Batch, Examples, FitConfig, Learner
 from jaxrl.runs.arrays import fingerprint, to_arrays
 from jaxrl.runs.driver import Driver, check_finite
 from jaxrl.runs.fitted import load_state
@@ -23,7 +22,7 @@ from jaxrl.types import Metrics, Tree
 class Chunks:
     """A chunk's examples and keys follow from the seed and its index alone."""
 
-    def __init__(self, config: FitConfig, learner: Learner, examples: Windows) -> None:
+    def __init__(self, config: FitConfig, learner: Learner, examples: Examples) -> None:
         self.config, self.learner, self._examples = config, learner, examples
         self.key = jax.random.key_data(jax.random.key(config.seeds[0]))
         self._learn = jax.jit(self._steps, donate_argnums=0)
@@ -59,7 +58,7 @@ class FitDriver(Driver):
     def __init__(
         self,
         chunks: Chunks,
-        splits: Mapping[str, Windows],
+        splits: Mapping[str, Examples],
         journal: FitJournal,
         state: Tree,
         stop: StopRequest,

@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from jaxrl.config import load_fit_config
 from jaxrl.errors import InputError
-from jaxrl.fits.dataset import MANIFEST, SPLITS, Dataset, Manifest
+from jaxrl.fits.data import Data, open_data
 from jaxrl.fits.driver import Chunks, FitDriver
 from jaxrl.fits.journal import FitJournal
-from jaxrl.fits.windows import Windows
 from jaxrl.models import build_learner
-from jaxrl.models.contract import FitConfig
+from jaxrl.models.contract import Examples, FitConfig
 from jaxrl.runs.allocator import keep_freed_memory
 from jaxrl.runs.arrays import from_arrays
 from jaxrl.runs.checkpoints import Checkpoint
@@ -33,22 +33,16 @@ def resume(folder: RunFolder, overrides: Mapping[str, Any]) -> None:
 
 
 def start(config: FitConfig, folder: RunFolder) -> None:
-    started, dataset = time.monotonic(), Dataset(config.data)
-    config = config.replace({"data": str(dataset.path.absolute())})
+    started = time.monotonic()
+    config = config.replace({"data": str(Path(config.data).expanduser().absolute())})
     folder.check_usable(config, [])
     check_installed(config)
-    manifest = dataset.checked_manifest()
-    needs = config.model.needs(manifest.facts.game)
-    if missing := [name for name in needs if name not in manifest.facts.shapes]:
-        raise InputError(
-            f"{dataset.path / MANIFEST}: this data of {manifest.facts.game} has no {missing[0]}, "
-            f"which {config.label} needs"
-        )
+    data = open_data(config)
     try:
-        learner = build_learner(config, manifest.facts)
+        learner = build_learner(config, data.facts)
     except InputError as error:
-        raise InputError(f"{dataset.path / MANIFEST}: {error}") from None
-    splits = {split: Windows(dataset, manifest, split, needs) for split in SPLITS}
+        raise InputError(f"{data.record}: {error}") from None
+    splits = data.splits
     chunks = Chunks(config, learner, splits["training"])
     metric_names = chunks.metric_names()
     keep_freed_memory()
@@ -56,7 +50,7 @@ def start(config: FitConfig, folder: RunFolder) -> None:
         folder.check_usable(config, [])  # Another process may have been here meanwhile.
         checkpoint = newest_in_common({0: folder}).get(0)
         journal = FitJournal(folder, config, checkpoint, started)
-        journal.notes.data = _same_data(journal, dataset, manifest)
+        journal.notes.data = _same_data(journal, data)
         if folder.is_finished(config):
             say(f"{folder.path} has already finished; nothing to do")
             return
@@ -65,19 +59,19 @@ def start(config: FitConfig, folder: RunFolder) -> None:
             FitDriver(chunks, splits, journal, state, stop).drive()
 
 
-def _same_data(journal: FitJournal, dataset: Dataset, manifest: Manifest) -> dict[str, Any]:
-    files = {shard.name: shard.sha256 for shard in manifest.shards}
+def _same_data(journal: FitJournal, data: Data) -> dict[str, Any]:
+    files = data.checksums
     before = journal.notes.data.get("files", files)
     for name in sorted(files | before):
         if files.get(name) != before.get(name):
             raise InputError(
-                f"{dataset.path / name} differs from the data that {journal.folder.path} was "
-                "fitted to; to start a new fit, choose another folder with --out"
+                f"{data.record.with_name(name)} differs from the data that "
+                f"{journal.folder.path} was fitted to; for a new fit, choose another --out"
             )
-    return {"facts": manifest.facts.model_dump(mode="json"), "files": files}
+    return {"facts": data.facts.model_dump(mode="json"), "files": files}
 
 
-def _first_state(chunks: Chunks, examples: Windows, checkpoint: Checkpoint | None) -> Tree:
+def _first_state(chunks: Chunks, examples: Examples, checkpoint: Checkpoint | None) -> Tree:
     learner, key = chunks.learner, stream(chunks.key, AGENT)
     if checkpoint:
         return from_arrays(checkpoint.items["learner"], jax.eval_shape(learner.init, key))

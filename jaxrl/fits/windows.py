@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from jaxrl.errors import InputError
-from jaxrl.fits.dataset import MANIFEST, Dataset, Manifest, Shard, pair_starts
 from jaxrl.models.contract import Batch
 from jaxrl.runs.arrays import Arrays
+from jaxrl.runs.dataset import MANIFEST, Dataset, Manifest, Shard, pair_starts
 
 # One draw, or one quick sweep, opens so many shards as fit in these limits.
 MOST_SHARDS, MOST_BYTES_PER_ROW = 32, 32_000

@@ -30,7 +30,7 @@ class Facts(BaseModel):
     shapes: dict[str, tuple[int, ...]]  # Of one row of each array.
     stack: int = 1  # How many of the frames an agent sees at once.
     num_actions: int | None = None  # Unless they are real numbers.
-    actions: tuple[int, ...] | None = None  # The game's own, if they are a subset.
+    actions: tuple[int | str, ...] | None = None  # The game's own, if they are a subset.
     steps_per_second: float = 30
 
 
@@ -75,6 +75,9 @@ class FitConfig(RunSettings):
 
 class Examples(Protocol):
     """The games of one split."""
+
+    def draw(self, length: int, count: int, rng: np.random.Generator) -> Batch:
+        """Windows at random."""
 
     def sweep(self, length: int, size: int, at_most: int | None = None) -> Iterator[Batch]:
         """Batches of `size` windows: one from each row, or about `at_most` spread evenly."""

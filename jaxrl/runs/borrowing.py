@@ -1,15 +1,20 @@
-"""What one run takes from others: opponents, a teacher, a world, and its first weights."""
+"""What one run takes from others: opponents, a teacher, a world, skills, an expert, and weights."""
 
+from pathlib import Path
 from typing import cast
 
 import jax
 
 from jaxrl.agents import build_agent, teacher_of
+from jaxrl.agents.skills import Skill
+from jaxrl.config import load_config
+from jaxrl.config.files import presets
 from jaxrl.envs import atari, build_env, duel
 from jaxrl.errors import InputError
 from jaxrl.matches import Player, built_in_player, trained_player
 from jaxrl.models.world import RamModel
 from jaxrl.runs.arrays import from_arrays, lane, named_leaves
+from jaxrl.runs.experts import load_expert
 from jaxrl.runs.fitted import load_model
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.policies import load_checkpoint, load_policies
@@ -30,6 +35,10 @@ def borrow(config: Config, resuming: bool = False) -> Config:
         config._teacher = load_player(teacher, greedy=True)
     if world := atari.model_of(config.env):
         config._world = load_world(world, cast(atari.Settings, config.env))
+    if config.agent.skills and not resuming:
+        config._skills = [_load_skill(name, config) for name in config.agent.skills]
+    if config.agent.imitate and not resuming:
+        config._expert = load_expert(config.agent.imitate, config)
     if config.init_from and not resuming:
         config._first_weights = _load_weights(config.init_from, config)
     return config
@@ -66,6 +75,35 @@ def load_world(name: str, settings: atari.Settings) -> RamModel:
         if there != here:
             raise InputError(f"env.model: {key} is {there} in the data of {name} and {here} here")
     return model
+
+
+def _load_skill(name: str, manager: Config) -> Skill:
+    """A saved run's policy, or under a code its sub-policy; or a new one from a preset or file."""
+    if name in presets() or Path(name).is_file():
+        config = load_config(name)
+        skill = Skill(config)
+    else:
+        folder, which = open_run(name, ", a preset or a file, as each of agent.skills should be")
+        config = folder.config()
+        [policy] = load_policies(folder, config, config.seeds[:1], which).values()
+        skill = Skill(config, policy.params)
+        if (size := config.agent.code_size) != manager.agent.code_size:
+            raise InputError(
+                f"agent.code_size is {size} in {name} and {manager.agent.code_size} here"
+            )
+        if size:
+            skill = Skill(config._skills[0].config, policy.params["skills"][0])
+    if skill.config.agent.skills or skill.config.agent.independent:
+        raise InputError(f"agent.skills: {name} should be one plain agent")
+    theirs, ours = build_env(config), build_env(manager)
+    if theirs.observation_spec != ours.observation_spec:
+        raise InputError(
+            f"agent.skills: {name} sees {theirs.observation_spec}, and this {ours.observation_spec}"
+        )
+    actions = [(env.action_spec, env.action_names) for env in (theirs, ours)]
+    if not getattr(skill.config.env, "actions", None) and actions[0] != actions[1]:
+        raise InputError(f"agent.skills: {name} has all its game's actions, and this has others")
+    return skill
 
 
 def _load_weights(name: str, borrower: Config) -> Tree:

@@ -13,6 +13,7 @@ import filelock
 from pydantic import BaseModel, ConfigDict, Field
 
 from jaxrl import registry
+from jaxrl.agents.skills import Skill
 from jaxrl.config import is_of_a_model, load_config, load_fit_config
 from jaxrl.config.changes import Point, differences
 from jaxrl.config.checking import R
@@ -96,9 +97,18 @@ class RunFolder:
         if self.holds_fit():
             raise InputError(f"{self.path} holds a fitted model, not an agent")
         config = self._load(load_config)
+        config._skills = self.skills(config)
         for kind, name in self.record().factories.items():
             factories[kind] = factories.get(kind) or self._registered_factory(kind, name)
         return registry.with_factories(config, **factories)
+
+    def skills(self, config: Config) -> list[Skill]:
+        """Their settings are kept here, and their weights in the checkpoints."""
+        paths = (self._skill_file(index) for index in range(len(config.agent.skills or ())))
+        return [Skill(load_config(path)) for path in paths if self.checkpoints.steps()]
+
+    def _skill_file(self, index: int) -> Path:
+        return self.path / f"skill_{index}.toml"
 
     def fit_config(self) -> FitConfig:
         if self.record() and not self.holds_fit():
@@ -190,3 +200,5 @@ class RunFolder:
         )
         write_json(self.path / "run.json", record.model_dump())
         write_atomically(self.path / "config.toml", to_toml(config).encode())
+        for index, skill in enumerate(getattr(config, "_skills", ())):
+            write_atomically(self._skill_file(index), to_toml(skill.config).encode())

@@ -93,7 +93,10 @@ def _launch(members: Members, sweep: list[Point], devices: int | None) -> list[R
         copies = len(config.seeds) * len(sweep or [{}])
         devices = count_devices(devices, before, copies, config.shards)
         resuming = all(folder.checkpoints.steps() for folder in folders)
+        config._skills = folders[0].skills(config) if resuming else []
         lanes = Lanes(config, sweep, devices, resuming)
+        for member in members.values():
+            member.config._skills = lanes.loop.config._skills
         with held_signals() as stop, contextlib.ExitStack() as locks:
             for folder in folders if hosts.leads() else []:
                 locks.enter_context(locked(folder.path))

@@ -1,0 +1,136 @@
+"""A generator of pictures, trained against a Wasserstein critic."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxrl.adversary import Critic, CriticState
+from jaxrl.agents.descent import Descent
+from jaxrl.models.contract import Batch, Examples, Facts, FitConfig, Learner, ModelSettings, Scores
+from jaxrl.models.pictures import tiled
+from jaxrl.networks.dense import Dense
+from jaxrl.settings import Fraction, NonNegative, Positive, Size
+from jaxrl.types import Key, Metrics, Tree
+
+NOISE, PROJECTIONS, COMPARED, GRID = 64, 256, 2_048, 6
+
+
+class Settings(ModelSettings):
+    learning_rate: Positive = 5e-4
+    width: Size = 256
+    critic_steps: Size = 3
+    penalty: NonNegative = 10.0
+    spectral_norm: bool = False
+    average_decay: Fraction = 0.99
+
+    chunk: ClassVar[int] = 50
+
+    def needs(self, game: str) -> tuple[str, ...]:
+        return ("frames",)
+
+
+class State(NamedTuple):
+    params: Tree  # The average of the generator's weights.
+    generator: Tree
+    optimizer: optax.OptState
+    critic: CriticState
+
+
+@dataclass(frozen=True)
+class Generator:
+    facts: Facts
+    params: Tree
+    _sample: Callable[[Tree, Key, int], jax.Array]
+
+    def sample(self, key: Key, count: int = 1) -> jax.Array:
+        return self._sample(self.params, key, count)
+
+
+def sliced_distance(first: Any, second: Any) -> float:
+    """The Wasserstein distance of two sets' shadows, averaged over fixed random lines."""
+    lines = np.random.default_rng(0).standard_normal((first[0].size, PROJECTIONS), np.float32)
+    lines /= np.linalg.norm(lines, axis=0)
+    one, other = (np.sort(np.reshape(x, (len(x), -1)) @ lines, 0) for x in (first, second))
+    return float(abs(one - other).mean())
+
+
+def make(config: FitConfig, facts: Facts) -> Learner:
+    settings, shape = cast(Settings, config.model), facts.shapes["frames"]
+    pixels, hidden, adam = math.prod(shape), (settings.width,) * 2, optax.scale_by_adam(0.5, 0.99)
+    generator, scorer = Dense((*hidden, pixels)), Dense((*hidden, 1))
+    descent = Descent(config, settings.learning_rate, settings.anneal_learning_rate, adam)
+    critic = Critic(
+        lambda params, x: jnp.squeeze(cast(jax.Array, scorer.apply(params, x)), 1),
+        optax.chain(adam, optax.scale(-settings.learning_rate)),
+        settings.penalty,
+        settings.spectral_norm,
+    )
+
+    def generate(params: Tree, key: Key, count: int) -> jax.Array:
+        """In (-1, 1), as the critic sees pixels."""
+        noise = jax.random.normal(key, (count, NOISE))
+        return jnp.tanh(cast(jax.Array, generator.apply(params, noise)))
+
+    def sample(params: Tree, key: Key, count: int) -> jax.Array:
+        levels = 127.5 * (generate(params, key, count) + 1)
+        return levels.round().astype(jnp.uint8).reshape(count, *shape)
+
+    def init(key: Key) -> State:
+        key, critic_key = jax.random.split(key)
+        params = generator.init(key, jnp.zeros(NOISE))
+        judge = critic.start(scorer.init(critic_key, jnp.zeros(pixels)))
+        return State(jax.tree.map(jnp.copy, params), params, descent.init(params), judge)
+
+    def update(state: State, batch: Batch, key: Key, step: jax.Array) -> tuple[State, Metrics]:
+        real, (critic_key, key) = (
+            batch["frames"].reshape(-1, pixels) / 127.5 - 1,
+            jax.random.split(key),
+        )
+
+        def draw(key: Key) -> tuple[jax.Array, jax.Array]:
+            return real, generate(state.generator, key, len(real))
+
+        def loss(params: Tree) -> jax.Array:
+            return -critic.score(judge.params, generate(params, key, len(real))).mean()
+
+        judge, metrics = critic.learn(state.critic, draw, critic_key, settings.critic_steps)
+        metrics["loss"], grads = jax.value_and_grad(loss)(state.generator)
+        params, optimizer = descent.apply(state.generator, state.optimizer, grads, step)
+        average = optax.incremental_update(params, state.params, 1 - settings.average_decay)
+        return State(average, params, optimizer, judge), metrics
+
+    def held_out(examples: Examples, count: int) -> np.ndarray:
+        return np.concatenate([x["frames"][x["valid"]] for x in examples.sweep(1, 256, count)])
+
+    def examine(params: Tree, examples: Examples, quick: bool) -> Scores:
+        real, key = held_out(examples, COMPARED), jax.random.key(0)
+        trained, untrained = (sample(x, key, len(real)) for x in (params, init(key).params))
+        mean = np.broadcast_to(real.mean(0, np.float32), real.shape)
+        return Scores(
+            {"loss": sliced_distance(np.asarray(trained), real)},
+            {
+                "loss": sliced_distance(np.asarray(untrained), real),
+                "mean_picture/loss": sliced_distance(mean, real),
+            },
+        )
+
+    def illustrate(params: Tree, examples: Examples) -> dict[str, np.ndarray]:
+        made, real = sample(params, jax.random.key(0), GRID**2), held_out(examples, GRID**2)
+        grids = {"samples.png": np.asarray(made), "held_out.png": real}
+        return {name: tiled(np.resize(x, (GRID, GRID, *shape))) for name, x in grids.items()}
+
+    return Learner(
+        window=1,
+        init=init,
+        survey=lambda params, examples: params,
+        update=update,
+        examine=examine,
+        open=lambda params: Generator(facts, params, sample),
+        illustrate=illustrate,
+    )

@@ -1,0 +1,127 @@
+import imageio.v3 as imageio
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from common import summary
+from helpers import cli, fingerprints, identical, signal_in_update
+
+import jaxrl
+from jaxrl.adversary import Critic, spectrally_normalized
+from jaxrl.models.gan import sliced_distance
+
+KEY = jax.random.key(0)
+
+
+def dirac_orbit(penalty):
+    """The data is the point 0, the generator the point theta, and the critic psi times x."""
+    critic = Critic(lambda psi, x: psi * x[:, 0], optax.sgd(0.02), penalty)
+
+    def turn(carry, key):
+        theta, judge = carry
+        judge, _ = critic.learn(judge, lambda key: (jnp.zeros((1, 1)), theta), key, 5)
+        theta += 0.1 * jax.grad(lambda x: critic.score(judge.params, x).sum())(theta)
+        return (theta, judge), theta[0, 0] + 1j * judge.params
+
+    start = jnp.ones((1, 1)), critic.start(jnp.float32(1))
+    return np.asarray(jax.lax.scan(turn, start, jax.random.split(KEY, 1000))[1])
+
+
+def test_the_dirac_gan_converges_with_a_penalty_and_circles_without():
+    assert abs(dirac_orbit(1.0)[-1]) < 1e-4
+    circling = dirac_orbit(0.0)
+    assert 1.2 < abs(circling).min() < abs(circling).max() < 1.6
+    assert abs(np.unwrap(np.angle(circling))[-1]) > 10 * 2 * np.pi
+
+
+def test_spectral_norm_leaves_a_largest_singular_value_of_one():
+    layer = {"kernel": jax.random.uniform(KEY, (20, 8)), "bias": jnp.full(8, 3.0)}
+    normalized = spectrally_normalized(layer)
+    assert np.linalg.norm(normalized["kernel"], 2) == pytest.approx(1, abs=0.01)
+    assert identical(normalized["bias"], layer["bias"])
+
+
+def test_the_distance_is_of_sets_and_in_grey_levels():
+    points = np.random.default_rng(0).uniform(0, 255, (50, 1))
+    assert sliced_distance(points, points[::-1]) == 0
+    assert sliced_distance(points, points + 3) == pytest.approx(3)
+
+
+def test_a_gan_learns_the_images_of_a_file_and_not_just_their_mean(tmp_path):
+    bars = np.eye(4)[np.random.default_rng(0).integers(4, size=3000), :, None].repeat(4, 2)
+    np.savez(tmp_path / "bars.npz", labels=np.zeros(3000), images=bars)
+    fit = "fit", "gan/frames", "model.width=32", "model.learning_rate=0.003", "total_steps=1500"
+    assert cli(*fit, "--data", tmp_path / "bars.npz", "--out", tmp_path / "fit").status == 0
+    result = summary(tmp_path / "fit")
+    assert result["test"]["loss"] < min(result["baseline"].values()) / 2
+    assert imageio.imread(tmp_path / "fit" / "samples.png").shape == (780, 780, 3)
+    assert jaxrl.load_model(tmp_path / "fit").sample(KEY, 5).shape == (5, 4, 4, 1)
+    for images, cause in [
+        (bars[::-1], "differs"),
+        (bars - 1, "from 0 to 255"),
+        (bars[0], "no array"),
+    ]:
+        np.savez(tmp_path / "bars.npz", images=images)
+        status, _, err = cli(*fit, "--data", tmp_path / "bars.npz", "--out", tmp_path / "fit")
+        assert status == 2
+        assert "bars.npz" in err
+        assert cause in err
+
+
+POLE = "ppo/cartpole", "env.backend=jax", "total_steps=50k"
+
+
+@pytest.fixture(scope="module")
+def games(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("games")
+    assert cli("train", *POLE, "--out", folder / "teacher").status == 0
+    for name, epsilon in {"expert": 0, "novice": 1}.items():
+        play = "--epsilon", epsilon, "--steps", 8100, "--out", folder / name
+        assert cli("collect", folder / "teacher", *play).status == 0
+    return folder
+
+
+def test_an_imitator_becomes_like_whom_it_is_shown(games, tmp_path):
+    """Any reward above 0 would teach it to balance, so the novice's imitator must not."""
+    scores = {}
+    for name in ("expert", "novice"):
+        assert (
+            cli("train", *POLE, f"agent.imitate={games / name}", "--out", tmp_path / name).status
+            == 0
+        )
+        scores[name] = jaxrl.evaluate(jaxrl.load_policy(tmp_path / name), 16).mean()
+    assert scores["expert"] > 300
+    assert scores["novice"] < 60
+
+
+def test_an_imitator_never_sees_the_true_reward_and_resumes(games, tmp_path):
+    def unpaid(settings):
+        env = jaxrl.make_env(**dict(settings))
+
+        def step(state, action):
+            state, timestep = env.step(state, action)
+            return state, timestep._replace(reward=-timestep.reward)
+
+        return env._replace(step=step)
+
+    settings = {"env.backend": "jax", "total_steps": 1536, "agent.imitate": str(games / "expert")}
+    config = jaxrl.load_config("ppo/cartpole", settings)
+    jaxrl.run(config, out=tmp_path / "unpaid", env=unpaid)
+    with signal_in_update(2), pytest.raises(SystemExit):
+        jaxrl.run(config, out=tmp_path / "broken")
+    jaxrl.run(config, out=tmp_path / "broken")
+    assert fingerprints(tmp_path / "broken") == fingerprints(tmp_path / "unpaid")
+
+
+@pytest.mark.parametrize(
+    ("word", "cause"),
+    [("agent.expert_episodes=900", "games are whole"), ("env.id=Acrobot-v1", "CartPole-v1 there")],
+)
+def test_games_that_do_not_fit_are_refused(word, cause, games, tmp_path):
+    status, _, err = cli(
+        "train", *POLE, f"agent.imitate={games / 'expert'}", word, "--out", tmp_path
+    )
+    assert status == 2
+    assert "dataset.json" in err
+    assert cause in err
