@@ -84,10 +84,12 @@ def _overlay(values: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     for kind, name in SELECTORS.items():
         old, new = values.get(f"{kind}.{name}"), layer.get(f"{kind}.{name}")
         if old is not None and new is not None and old != new:
-            lost = _model(kind, old).model_fields.keys() - _model(kind, new).model_fields.keys()
-            stale |= {f"{kind}.{key}" for key in lost}
+            before, after = _model(kind, old), _model(kind, new)
+            stale |= {f"{kind}.{key}" for key in before.model_fields.keys() - after.model_fields}
             if kind == "env":
                 stale.add("target_return")
+                if before is not after:  # Each family of games names its actions in its own way.
+                    stale.add("env.actions")
     return {key: value for key, value in values.items() if key not in stale} | layer
 
 
