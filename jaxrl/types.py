@@ -117,6 +117,10 @@ class Env(NamedTuple):
     opponents: tuple[str, ...] = ()  # The names that `info["opponent"]` is an index into.
     action_names: tuple[str, ...] = ()  # By which a skill finds its own. Without any, by number.
 
+    def __hash__(self) -> int:
+        """So that it can be a static argument of `jit`, even with a dictionary for a spec."""
+        return hash((self.reset, self.step))
+
 
 class Explore(enum.IntEnum):
     """How freely an agent acts. Only GREEDY is false."""

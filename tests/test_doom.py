@@ -41,6 +41,12 @@ def test_a_battle_scores_kills_whatever_the_learner_is_paid():
     assert steps.info["raw_reward"].sum() > 0
 
 
+def test_basic_is_learned():
+    config = jaxrl.load_config("ppo/doom-basic", {"total_steps": 10_240, "env.frame_size": 24})
+    _, metrics = jaxrl.make_train(config)(jax.random.key(0))
+    assert metrics["episode_return"][-2:].mean() > 30  # Random play scores below -50.
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 240
     while not condition():

@@ -78,3 +78,13 @@ def test_a_stored_fit_opens_and_goes_on_with_its_stored_dataset(tmp_path):
     status, _, err = cli("resume", fit, "total_steps=200", f"data={FIXTURES / 'dataset-1'}")
     assert status == 0
     assert "resuming from step 100" in err
+
+
+@pytest.mark.parametrize("kind", ["league", "manager", "imitation"])
+def test_a_stored_run_of_several_parts_goes_on_without_what_it_began_from(kind, tmp_path):
+    run = shutil.copytree(FIXTURES / f"format-1-{kind}", tmp_path / "run")
+    assert jaxrl.load_policy(run).step == 256
+    status, _, err = cli("resume", run, "total_steps=512")
+    assert status == 0
+    assert "warning" not in err
+    assert "resuming from step 256" in err

@@ -33,7 +33,7 @@ class Chore(NamedTuple):
 
 @jaxrl.register("env", "Chores", settings={"actions": (0, 1, 2, 3)})
 def chores(settings):
-    """Ten steps in one room. A point needs the action 2 x room + sign, and the sign keeps changing."""
+    """Ten steps in one room. A point needs the action 2 x room + sign, and the sign changes."""
 
     def start(key):
         return Chore(*jax.random.randint(key, (2,), 0, 2))
