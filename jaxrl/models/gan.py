@@ -35,8 +35,14 @@ class Settings(ModelSettings):
         return ("frames",)
 
 
+class Params(NamedTuple):
+    weights: Tree  # The average of the generator's.
+    mean: jax.Array  # Of each pixel.
+    spread: jax.Array  # It scales what the generator adds, so a pixel that never varies is exact.
+
+
 class State(NamedTuple):
-    params: Tree  # The average of the generator's weights.
+    params: Params
     generator: Tree
     optimizer: optax.OptState
     critic: CriticState
@@ -72,63 +78,71 @@ def make(config: FitConfig, facts: Facts) -> Learner:
         settings.spectral_norm,
     )
 
-    def generate(params: Tree, key: Key, count: int) -> jax.Array:
-        """In (-1, 1), as the critic sees pixels."""
+    def generate(params: Params, key: Key, count: int) -> jax.Array:
         noise = jax.random.normal(key, (count, NOISE))
-        return jnp.tanh(cast(jax.Array, generator.apply(params, noise)))
+        return params.mean + params.spread * cast(jax.Array, generator.apply(params.weights, noise))
 
-    def sample(params: Tree, key: Key, count: int) -> jax.Array:
-        levels = 127.5 * (generate(params, key, count) + 1)
+    def sample(params: Params, key: Key, count: int) -> jax.Array:
+        levels = generate(params, key, count).clip(0, 255)
         return levels.round().astype(jnp.uint8).reshape(count, *shape)
+
+    def as_judged(params: Params, pictures: jax.Array) -> jax.Array:
+        return (pictures - params.mean) / params.spread.max().clip(1)
 
     def init(key: Key) -> State:
         key, critic_key = jax.random.split(key)
-        params = generator.init(key, jnp.zeros(NOISE))
+        weights = generator.init(key, jnp.zeros(NOISE))
         judge = critic.start(scorer.init(critic_key, jnp.zeros(pixels)))
-        return State(jax.tree.map(jnp.copy, params), params, descent.init(params), judge)
+        params = Params(jax.tree.map(jnp.copy, weights), jnp.zeros(pixels), jnp.zeros(pixels))
+        return State(params, weights, descent.init(weights), judge)
+
+    def survey(params: Params, examples: Examples) -> Params:
+        pictures = gather(examples, COMPARED).reshape(-1, pixels).astype(np.float32)
+        return params._replace(mean=jnp.array(pictures.mean(0)), spread=jnp.array(pictures.std(0)))
 
     def update(state: State, batch: Batch, key: Key, step: jax.Array) -> tuple[State, Metrics]:
-        real, (critic_key, key) = (
-            batch["frames"].reshape(-1, pixels) / 127.5 - 1,
-            jax.random.split(key),
-        )
+        params, (critic_key, key) = state.params, jax.random.split(key)
+        real = as_judged(params, batch["frames"].reshape(-1, pixels))
+
+        def fake(weights: Tree, key: Key) -> jax.Array:
+            return as_judged(params, generate(params._replace(weights=weights), key, len(real)))
 
         def draw(key: Key) -> tuple[jax.Array, jax.Array]:
-            return real, generate(state.generator, key, len(real))
+            return real, fake(state.generator, key)
 
-        def loss(params: Tree) -> jax.Array:
-            return -critic.score(judge.params, generate(params, key, len(real))).mean()
+        def loss(weights: Tree) -> jax.Array:
+            return -critic.score(judge.params, fake(weights, key)).mean()
 
         judge, metrics = critic.learn(state.critic, draw, critic_key, settings.critic_steps)
         metrics["loss"], grads = jax.value_and_grad(loss)(state.generator)
-        params, optimizer = descent.apply(state.generator, state.optimizer, grads, step)
-        average = optax.incremental_update(params, state.params, 1 - settings.average_decay)
-        return State(average, params, optimizer, judge), metrics
+        weights, optimizer = descent.apply(state.generator, state.optimizer, grads, step)
+        average = optax.incremental_update(weights, params.weights, 1 - settings.average_decay)
+        return State(params._replace(weights=average), weights, optimizer, judge), metrics
 
-    def held_out(examples: Examples, count: int) -> np.ndarray:
+    def gather(examples: Examples, count: int) -> np.ndarray:
         return np.concatenate([x["frames"][x["valid"]] for x in examples.sweep(1, 256, count)])
 
     def examine(params: Tree, examples: Examples, quick: bool) -> Scores:
-        real, key = held_out(examples, COMPARED), jax.random.key(0)
-        trained, untrained = (sample(x, key, len(real)) for x in (params, init(key).params))
-        mean = np.broadcast_to(real.mean(0, np.float32), real.shape)
-        return Scores(
-            {"loss": sliced_distance(np.asarray(trained), real)},
-            {
-                "loss": sliced_distance(np.asarray(untrained), real),
-                "mean_picture/loss": sliced_distance(mean, real),
-            },
-        )
+        real, key = gather(examples, COMPARED), jax.random.key(0)
+        baselines = {
+            "loss": params._replace(weights=init(key).generator),
+            "mean_picture/loss": params._replace(spread=0 * params.spread),
+        }
+
+        def distance(params: Params) -> float:
+            return sliced_distance(np.asarray(sample(params, key, len(real))), real)
+
+        return Scores({"loss": distance(params)}, {k: distance(x) for k, x in baselines.items()})
 
     def illustrate(params: Tree, examples: Examples) -> dict[str, np.ndarray]:
-        made, real = sample(params, jax.random.key(0), GRID**2), held_out(examples, GRID**2)
+        made, real = sample(params, jax.random.key(0), GRID**2), gather(examples, GRID**2)
         grids = {"samples.png": np.asarray(made), "held_out.png": real}
         return {name: tiled(np.resize(x, (GRID, GRID, *shape))) for name, x in grids.items()}
 
     return Learner(
         window=1,
         init=init,
-        survey=lambda params, examples: params,
+        survey=survey,
         update=update,
         examine=examine,
         open=lambda params: Generator(facts, params, sample),
