@@ -109,7 +109,7 @@ def test_resuming_says_when_an_environment_does_not_replay(tmp_path):
     ("words", "cause"),
     [
         (["env.id=gymnasium:Cartpole-v1"], "did you mean 'gymnasium:CartPole-v1'"),
-        (["env.id=gymnasium:antigravity:CartPole-v1"], "unknown env.id"),
+        (["env.id=gymnasium:antigravity:CartPole-v1"], "--plugin"),
         (["env.id=gymnasium:Odd-v0", "network.observes=gives"], "did you mean 'given'"),
         (["network.observes=given"], "a dictionary"),
     ],

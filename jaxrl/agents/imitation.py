@@ -64,11 +64,8 @@ def imitate(agent: Agent, config: Config, env: Env) -> Agent:
         return State(agent.init(key), critic.start(network.init(critic_key, expert[0])), expert)
 
     def update(state: State, rollout: Rollout, key: Key, step: jax.Array) -> tuple[State, Metrics]:
-        timesteps, valid, (critic_key, key) = (
-            rollout.timesteps,
-            rollout.valid,
-            jax.random.split(key),
-        )
+        timesteps, valid = rollout.timesteps, rollout.valid
+        critic_key, key = jax.random.split(key)
         obs = jax.tree.map(
             lambda leaf, x: x[:-1, ..., -1] if leaf.stacked else x[:-1],
             env.observation_spec,

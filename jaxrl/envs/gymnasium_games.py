@@ -14,7 +14,7 @@ from jaxrl.envs import control
 from jaxrl.envs.bridge import bridge
 from jaxrl.envs.emulators import Simulator
 from jaxrl.envs.gymnasium_pool import GymnasiumPool, as_arrays
-from jaxrl.envs.remote import Spread
+from jaxrl.envs.remote import Remotes
 from jaxrl.errors import InputError, unknown
 from jaxrl.settings import EnvSettings, Integer
 from jaxrl.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env
@@ -29,7 +29,8 @@ class Settings(EnvSettings):
 def make(settings: Settings) -> Env:
     # Only a registered name: Gymnasium's "module:name" would let a run's folder import code.
     if (spec := gymnasium.registry.get(settings.id.removeprefix(PREFIX))) is None:
-        raise unknown("env.id", settings.id, [PREFIX + name for name in gymnasium.registry])
+        mistyped = unknown("env.id", settings.id, [PREFIX + name for name in gymnasium.registry])
+        raise InputError(f"{mistyped} For your own, give --plugin the module that registers it")
     try:
         example = gymnasium.make(spec)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
@@ -51,7 +52,7 @@ def from_factory(
 
     def build(seeds: list[int]) -> Any:
         pool, processes = partial(GymnasiumPool, factory, seeds), getattr(settings, "processes", 0)
-        return Spread(pool, min(processes, len(seeds))) if processes else pool()
+        return Remotes(pool, min(processes, len(seeds))) if processes else pool()
 
     env = bridge(Simulator(build, control.decode), settings.num_envs, specs, _actions(actions), {})
     return env._replace(steps_per_second=rate)

@@ -72,7 +72,7 @@ def _end(line: Any, process: subprocess.Popen) -> None:
     process.wait()
 
 
-class Spread:
+class Remotes:
     """One pool's slots, dealt out over several processes."""
 
     def __init__(self, build: Callable[[], Any], processes: int) -> None:
