@@ -28,7 +28,7 @@ import jaxrl
         ("ppo/pong --seeds 0-3,2", "2 is repeated"),
         ("ppo/pong env.actions=0,6", "only the actions 0 to 5"),
         ("ppo/pong agent.num_minibatches=7", "should divide"),
-        ("ppo/cartpole network.torso=nature", "needs images"),
+        ("ppo/cartpole network.torso=nature", "needs one image"),
         ("ppo/cartpole env.protocol=sticky", "does not apply to CartPole-v1"),
         ("ppo/cartpole env.backend=jax env.threads=2", "does nothing with env.backend"),
         ("ppo/pong env.backend=jax", "does not apply to Pong-v5"),

@@ -147,7 +147,7 @@ def test_a_report_of_a_real_run_replaces_only_its_own_files(finished_run, tmp_pa
     before = contents(theirs)
     assert cli(*report, theirs).status == 2
     assert contents(theirs) == before
-    assert "no run in" in cli("report", theirs, "--out", tmp_path / "c").err
+    assert "no run of an agent" in cli("report", theirs, "--out", tmp_path / "c").err
 
 
 def test_the_parts_of_a_suite_cover_it_once(capsys):
