@@ -1,5 +1,6 @@
 import os
 
+import jax
 import pytest
 from helpers import small_config
 from hypothesis import settings
@@ -11,6 +12,11 @@ from jaxrl.envs import emulators
 # For a GPU: the tests' processes share it, and some start JAX before they load a config.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 request_determinism()
+
+# On shared cores XLA's threads mostly wait for each other, so each worker has its own.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: count] or cores)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,3 +41,12 @@ def finished_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished") / "run"
     jaxrl.run(small_config(eval_every=1000, eval_episodes=3), seeds=[3, 5], out=folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def quick_compiling():
+    """For modules that compile many tiny programs. Not for those about exact bits."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()

@@ -21,6 +21,7 @@ import jaxrl
 from jaxrl.config.changes import FREE_KEYS
 from jaxrl.types import Explore
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 POLICY_GRADIENTS = ["ppo", "a2c", "reinforce"]
 
 

@@ -11,6 +11,7 @@ import jaxrl
 from jaxrl.config.changes import FREE_KEYS
 from jaxrl.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 # The host reads these, and the tests of run folders, configs and Atari show each at work.
 ON_THE_HOST = FREE_KEYS | {"seeds", "target_return", "deterministic", "env.protocol", "env.actions"}
 OTHERS = {"env.id": "Acrobot-v1", "agent.name": "a2c", "network.torso": "impala"}

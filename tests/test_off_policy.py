@@ -15,6 +15,7 @@ from jaxrl.networks.noisy import add_noise_scales, perturb
 from jaxrl.runs.lanes import Lanes
 from jaxrl.types import Explore
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 RAINBOW = {
     "agent__dueling": True,
     "agent__noisy": True,

@@ -13,6 +13,8 @@ import jaxrl
 from jaxrl.agents import a2c, batch
 from jaxrl.registry import with_factories
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 
 def test_ppo_starts_each_update_on_policy_even_with_a_memory():
     config = config_for("ppo", agent__learning_rate=0, network__memory="lstm")

@@ -12,6 +12,7 @@ from jaxrl.errors import InputError
 from jaxrl.runs.borrowing import borrow
 from jaxrl.training import Loop
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 KEY = jax.random.key(0)
 
 
