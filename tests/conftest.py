@@ -45,7 +45,7 @@ def finished_run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def quick_compiling():
-    """For modules that compile many tiny programs. Not for those about exact bits."""
+    """For modules that compile many tiny programs. Not for those that compare whole runs."""
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

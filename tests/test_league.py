@@ -12,7 +12,6 @@ from jaxrl.errors import InputError
 from jaxrl.league import League
 from jaxrl.runs.borrowing import borrow
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 KEY = jax.random.key(0)
 STAY, UP, DOWN = range(3)
 # Its weights are the one action that it takes.

@@ -11,7 +11,6 @@ import jaxrl
 from jaxrl.matches import Match, Result, built_in_player, trained_player
 from jaxrl.reports import standings
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 KEY = jax.random.key(0)
 
 

@@ -12,7 +12,6 @@ import jaxrl
 from jaxrl.agents.decisions import by_decision
 from jaxrl.envs.games import Game, batch_of
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 SKILL = """
 total_steps = 8192
 env = {id = "Chores", num_envs = 16, actions = %s}

@@ -12,8 +12,6 @@ import jaxrl
 from jaxrl.envs import explore, spread
 from jaxrl.runs import slices
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 
 def test_particles_pay_for_uncovered_landmarks_together_and_for_collisions_alone():
     places = jnp.array([[0, 0], [0.2, 0], [1, 1]], float)
