@@ -69,7 +69,7 @@ def test_a_gan_learns_the_images_of_a_file_and_not_just_their_mean(tmp_path):
         assert cause in err
 
 
-POLE = "ppo/cartpole", "env.backend=jax", "total_steps=50k"
+POLE = "ppo/cartpole", "env.backend=jax"  # At a third of its length, some imitators still fall.
 
 
 @pytest.fixture(scope="module")
