@@ -3,14 +3,21 @@ BIN := .venv/bin
 VERSION := $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 CONSTRAINTS := $(addprefix -c ,$(wildcard constraints/python$(VERSION).txt))
 GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo '[cuda12]')
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: train test lint bench
+.PHONY: train test test-slow test-all lint bench
 
 train: .venv/with-train
 	$(BIN)/jaxrl train ppo/pong
 
 test: .venv/with-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/with-dev
+	$(PYTEST) -m 'slow and not optimized'
+	$(PYTEST) -m optimized --optimized
+
+test-all: test test-slow
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

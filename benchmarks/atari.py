@@ -16,9 +16,10 @@ from typing import Any
 import jax
 
 import jaxrl
-from jaxrl.errors import InputError, RunError
+from jaxrl.core.errors import InputError, RunError
+from jaxrl.core.settings import Config
 from jaxrl.reports.references import ATARI_5, BASELINES
-from jaxrl.settings import Config
+from jaxrl.runs.process.allocator import keep_freed_memory
 
 SUITES = {"atari5": list(ATARI_5), "atari57": list(BASELINES)}
 
@@ -54,6 +55,7 @@ def train_all(runs: dict[Path, Config], out: Path) -> int:
     failures = []
     for folder, config in runs.items():
         try:
+            keep_freed_memory()
             jaxrl.run(config, out=out / folder)
         except RunError as error:
             failures.append(f"error: {folder}: {error}")

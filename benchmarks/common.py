@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from jaxrl.runs.provenance import machine
+from jaxrl.runs.process.provenance import machine
 
 
 def command(*arguments: object) -> list[str]:

@@ -8,7 +8,7 @@ import jax
 from common import describe_machine
 
 import jaxrl
-from jaxrl.types import Tree
+from jaxrl.core.types import Tree
 
 STEPS = 1000
 ROUNDS = 5

@@ -21,7 +21,7 @@ from common import alone, command, describe_machine, summary, timed, words
 from soak import interrupt, outcome
 from timing import Case, limits, measure
 
-from jaxrl.runs.provenance import cores
+from jaxrl.runs.process.provenance import cores
 
 OVERLAP = {"half_batches": True, "lag": 1}
 FASTEST = OVERLAP | {"network.dtype": "bfloat16"}

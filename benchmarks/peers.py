@@ -8,7 +8,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import VecEnv
 
 from jaxrl.envs import atari
-from jaxrl.envs.pools import build_pool
+from jaxrl.envs.host.pools import build_pool
 
 
 class PoolAsVecEnv(VecEnv):

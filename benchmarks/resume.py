@@ -19,7 +19,7 @@ from common import command, describe_machine, rows, timed, words
 
 import jaxrl
 from jaxrl.envs.atari import MAX_GAME_STEPS
-from jaxrl.envs.emulators import GENERATION_STEPS
+from jaxrl.envs.host.emulators import GENERATION_STEPS
 
 NUM_ENVS, ROLLOUT = 4, 100
 # A light learner: the replay does not depend on it, and saving is a larger share of its time.

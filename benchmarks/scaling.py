@@ -19,8 +19,8 @@ CASES = {
 UNTIL_FIRST_STEP = """
 import os
 from jaxrl import cli
-from jaxrl.runs.lanes import Lanes
-Lanes.advance = lambda *_: os._exit(0)
+from jaxrl.runs.devices.replicas import Replicas
+Replicas.advance = lambda *_: os._exit(0)
 cli.main()
 """
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from common import command, describe_machine, timed
 
 import jaxrl
+from jaxrl.core.types import Key, Tree
 from jaxrl.networks.distributions import to_action, uniform_sample
-from jaxrl.types import Key, Tree
 
 PRESETS = ("a2c/spread", "ddpg/spread", "a2c/explore")
 GAMES = 1000

@@ -14,7 +14,7 @@ from statistics import median
 from common import alone, describe_machine
 from timing import Case, Figures, limits, measure
 
-from jaxrl.runs.provenance import machine
+from jaxrl.runs.process.provenance import machine
 
 SB3, SBX, REJAX = "stable_baselines3", "sbx", "rejax"
 NAMES = {"jaxrl": "jaxrl", SB3: "Stable-Baselines3", SBX: "SBX", REJAX: "rejax"}

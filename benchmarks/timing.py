@@ -17,10 +17,12 @@ import numpy as np
 from common import rows
 
 import jaxrl
-from jaxrl.envs import atari, pools
-from jaxrl.envs.emulators import Emulators
-from jaxrl.runs.lanes import Lanes
-from jaxrl.runs.provenance import cores
+from jaxrl.envs import atari
+from jaxrl.envs.host import pools
+from jaxrl.envs.host.emulators import Emulators
+from jaxrl.runs.devices.replicas import Replicas
+from jaxrl.runs.process.allocator import keep_freed_memory
+from jaxrl.runs.process.provenance import cores
 
 Figures = dict[str, float]
 
@@ -64,20 +66,24 @@ def _command_line(config: Any, case: Case) -> Figures:
 
         return call
 
-    compile_lanes = clocked("compiling", Lanes.compile)
+    compile_replicas = clocked("compiling", Replicas.compile)
 
-    def compile_and_clock(lanes: Any, begin: Callable[[], Any]) -> Any:
-        compile_lanes(lanes)
-        lanes._play, lanes._learn = clocked("play", lanes._play), clocked("learning", lanes._learn)
+    def compile_and_clock(replicas: Any, begin: Callable[[], Any]) -> Any:
+        compile_replicas(replicas)
+        replicas._collect, replicas._learn = (
+            clocked("play", replicas._collect),
+            clocked("learning", replicas._learn),
+        )
         return begin()
 
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stderr(io.StringIO()),
-        mock.patch.object(Lanes, "compile", compile_and_clock),
+        mock.patch.object(Replicas, "compile", compile_and_clock),
         mock.patch.object(Emulators, "send", clocked("send", Emulators.send)),
         mock.patch.object(Emulators, "receive", clocked("receive", Emulators.receive)),
     ):
+        keep_freed_memory()
         jaxrl.run(config, out=folder)
         first, *_, last = rows(Path(folder, "metrics.csv"))
     seconds = float(last["seconds"]) - float(first["seconds"])

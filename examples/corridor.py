@@ -3,7 +3,7 @@
 jaxrl train ppo/cartpole env.id=Corridor total_steps=20k --plugin examples/corridor.py
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,13 @@ class State(NamedTuple):
     last: jax.Array
 
 
-@jaxrl.register("env", "Corridor", settings={"length": 6})
-def make(settings: Any) -> jaxrl.Env:
+class Settings(jaxrl.EnvSettings):
+    length: int = 6
+    """Cells in the corridor."""
+
+
+@jaxrl.register("env", "Corridor", Settings)
+def make(settings: Settings) -> jaxrl.Env:
     length, time_limit = settings.length, 4 * settings.length
 
     def observe(position: jax.Array, time: jax.Array) -> tuple[State, jaxrl.TimeStep]:

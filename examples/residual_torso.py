@@ -3,8 +3,6 @@
 jaxrl train ppo/cartpole network.torso=residual --plugin examples/residual_torso.py
 """
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 
@@ -23,6 +21,13 @@ class Residual(nn.Module):
         return nn.tanh(x)
 
 
-@jaxrl.register("network", "residual", settings={"width": 32, "blocks": 2})
-def make(settings: Any) -> nn.Module:
+class Settings(jaxrl.NetworkSettings):
+    width: int = 32
+    """The width of every layer."""
+    blocks: int = 2
+    """Residual blocks."""
+
+
+@jaxrl.register("network", "residual", Settings)
+def make(settings: Settings) -> nn.Module:
     return Residual(settings.width, settings.blocks)

@@ -1,31 +1,62 @@
 """Deep reinforcement learning for Atari as pure JAX functions.
 
-The names here are the public interface. Everything else in the package is internal.
+The names here, and those in `jaxrl.losses`, are the public interface. The rest is internal.
 """
 
+from jaxrl import losses
 from jaxrl.agents import make_agent
-from jaxrl.api import load_model, load_policy, make_env, make_train, make_trainer, run
+from jaxrl.agents.common.minibatches import Batch
+from jaxrl.agents.common.objectives import Learner
+from jaxrl.agents.dqn import DQNSettings
+from jaxrl.agents.ppo import PPOSettings
+from jaxrl.api import load_policy, make_env, make_train, make_trainer, run
 from jaxrl.config import load_config
-from jaxrl.evaluation import evaluate
+from jaxrl.core.registry import register
+from jaxrl.core.settings import AgentSettings, Config, EnvSettings, NetworkSettings
+from jaxrl.core.types import (
+    Agent,
+    ArraySpec,
+    BoxSpec,
+    DiscreteSpec,
+    Env,
+    Rollout,
+    TimeStep,
+    TrainState,
+)
+from jaxrl.extensions import load_model
+from jaxrl.losses import gae
 from jaxrl.networks import make_network
-from jaxrl.registry import register
-from jaxrl.returns import gae
-from jaxrl.types import Agent, ArraySpec, BoxSpec, DiscreteSpec, Env, Rollout, TimeStep, TrainState
+from jaxrl.replay.buffer import Transitions
+from jaxrl.training.evaluation import evaluate
+from jaxrl.training.policy import Policy
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Agent",
+    "AgentSettings",
     "ArraySpec",
+    "Batch",
     "BoxSpec",
+    "Config",
+    "DQNSettings",
     "DiscreteSpec",
     "Env",
+    "EnvSettings",
+    "Learner",
+    "NetworkSettings",
+    "PPOSettings",
+    "Policy",
     "Rollout",
     "TimeStep",
     "TrainState",
+    "Transitions",
     "evaluate",
     "gae",
     "load_config",
     "load_model",
     "load_policy",
+    "losses",
     "make_agent",
     "make_env",
     "make_network",

@@ -1,32 +1,35 @@
-"""The Python entry points. `env=`, `agent=` and `network=` are factories: see docs/python.md."""
+"""The Python entry points."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from jaxrl import registry
 from jaxrl.config import override
 from jaxrl.config.checking import env_settings
-from jaxrl.envs import atari, duel, from_factory
-from jaxrl.errors import InputError
-from jaxrl.evaluation import Policy
-from jaxrl.registry import Factory, with_factories
-from jaxrl.runs import fitted, launch
-from jaxrl.runs.borrowing import load_world
+from jaxrl.core import extension, registry
+from jaxrl.core.errors import InputError
+from jaxrl.core.settings import Config, Factory
+from jaxrl.core.types import Env
+from jaxrl.envs import from_factory
+from jaxrl.runs import launch
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.policies import load_policies
 from jaxrl.runs.trainer import Train, Trainer, train_function
-from jaxrl.settings import Config
-from jaxrl.types import Env
+from jaxrl.training.policy import Policy
+
+
+def _with_factories(config: Config, **factories: Factory | None) -> Config:
+    if not isinstance(config, Config):
+        raise InputError(f"expected a config from jaxrl.load_config, not {config!r}")
+    return config.with_factories(**factories)
 
 
 def make_env(id: str, num_envs: int = 1, **settings: Any) -> Env:
     """A batch of environments. `settings` are the keys of a config's [env] table."""
     checked = env_settings(id, num_envs=num_envs, **settings)
-    if duel.has_pool(checked):
-        raise InputError("env.pool is for training; make_env plays against env.opponent")
-    if isinstance(checked, atari.Settings) and checked.model:
-        return load_world(checked.model, checked).env(checked.num_envs)
+    for make in extension.each("make_env"):
+        if env := make(checked):
+            return env
     return from_factory(registry.find("env", checked.id).factory, checked)
 
 
@@ -36,9 +39,28 @@ def make_train(
     env: Factory | None = None,
     agent: Factory | None = None,
     network: Factory | None = None,
+    optimizer: Factory | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
 ) -> Train:
-    """A whole run as `train(key, overrides=None) -> (state, metrics)`, for jit and vmap."""
-    return train_function(with_factories(config, env=env, agent=agent, network=network))
+    """A whole run as `train(key, overrides=None) -> (state, metrics)`, for `jit` and `vmap`.
+
+    These factories take the place of what the config names.
+
+    | Factory | Gives |
+    | --- | --- |
+    | `env(config.env)` | An `Env`, or one Gymnasium environment |
+    | `agent(config, env)` | An `Agent` |
+    | `network(config.network)` | A torso: a linen or NNX module from observations to features |
+    | `optimizer(config)` | An optax optimiser, with its own learning rate and schedule |
+
+    The optimiser takes the place of the agent's own, with its rate, schedule and weight decay.
+    `agent.max_grad_norm` still clips the gradient first.
+
+    `callback(metrics)` is called after each update, in order, also under `jit`. Under `vmap` it
+    is called for each seed in turn.
+    """
+    config = _with_factories(config, env=env, agent=agent, network=network, optimizer=optimizer)
+    return train_function(config, callback)
 
 
 def make_trainer(
@@ -47,9 +69,12 @@ def make_trainer(
     env: Factory | None = None,
     agent: Factory | None = None,
     network: Factory | None = None,
+    optimizer: Factory | None = None,
 ) -> Trainer:
-    """The same run an update at a time: `init`, `update`, `policy`, `save`, `restore`, `close`."""
-    return Trainer(with_factories(config, env=env, agent=agent, network=network))
+    """The run of `make_train`, an update at a time."""
+    return Trainer(
+        _with_factories(config, env=env, agent=agent, network=network, optimizer=optimizer)
+    )
 
 
 def run(
@@ -61,12 +86,19 @@ def run(
     env: Factory | None = None,
     agent: Factory | None = None,
     network: Factory | None = None,
+    optimizer: Factory | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
 ) -> dict[str, Any]:
-    """Trains or resumes as `jaxrl train` does, and returns the run's summary.json."""
-    config = with_factories(config, env=env, agent=agent, network=network)
+    """Trains or resumes as `jaxrl train` does, and returns the run's summary.json.
+
+    The factories are those of `make_train`. `callback(metrics)` is called after each update, and
+    may return True to save and stop. With several seeds, each metric but "step" has one number
+    for each.
+    """
+    config = _with_factories(config, env=env, agent=agent, network=network, optimizer=optimizer)
     if seeds is not None:
         config = override(config, {"seeds": seeds})
-    [folder] = launch.start(config, out, [], devices)
+    [folder] = launch.start(config, out, [], devices, callback)
     return folder.summary()
 
 
@@ -78,14 +110,13 @@ def load_policy(
     env: Factory | None = None,
     agent: Factory | None = None,
     network: Factory | None = None,
+    optimizer: Factory | None = None,
 ) -> Policy:
-    """A seed's policy (the first's by default) at the "latest" or "best" checkpoint, or a step."""
+    """A seed's policy (the first's by default) at the "latest" or "best" checkpoint, or a step.
+
+    Pass again the factories that the run was trained with. The optimiser may be left out.
+    """
     folder = RunFolder(path)
-    config = folder.config(env=env, agent=agent, network=network)
+    config = folder.config(env=env, agent=agent, network=network, optimizer=optimizer)
     seed = config.seeds[0] if seed is None else seed
     return load_policies(folder, config, [seed], checkpoint)[seed]
-
-
-def load_model(path: str | os.PathLike[str], checkpoint: str | int = "best") -> Any:
-    """What `jaxrl fit` made, at the "best" or "latest" checkpoint, or at a step."""
-    return fitted.load_model(RunFolder(path), str(checkpoint))

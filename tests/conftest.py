@@ -1,5 +1,9 @@
 import os
+import shutil
+import subprocess
+import sys
 
+import filelock
 import jax
 import pytest
 from helpers import small_config
@@ -7,7 +11,7 @@ from hypothesis import settings
 
 import jaxrl
 from jaxrl.config.determinism import request_determinism
-from jaxrl.envs import emulators
+from jaxrl.envs.host import emulators
 
 # For a GPU: the tests' processes share it, and some start JAX before they load a config.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -22,12 +26,45 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# Nearly all of a test's time is XLA's, on tiny programs. These make it about three times as quick.
+QUICK_COMPILER = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_llvm_enable_alias_scope_metadata=false --xla_llvm_enable_noalias_metadata=false"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimized", action="store_true", help="Compile as a user's run does.")
+
+
+def pytest_configure(config):
+    """The workers inherit the flags. XLA ends a process over one that it no longer knows."""
+    if worker or config.getoption("--optimized"):
+        return
+    flags = {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} {QUICK_COMPILER}"}
+    trial = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
+    if subprocess.run(trial, env=os.environ | flags, capture_output=True).returncode == 0:
+        os.environ.update(flags)
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """The same for all the workers."""
+    return tmp_path_factory.getbasetemp().parent if worker else tmp_path_factory.getbasetemp()
+
+
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    """Keeps the tests' compiled programs out of the user's cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
+def shared_programs(shared_folder):
+    """Many tests compile the same programs, here and in the processes that they start."""
+    os.environ["XDG_CACHE_HOME"] = str(shared_folder / "cache")
+    for name, value in {
+        "jax_compilation_cache_dir": str(shared_folder / "programs"),
+        "jax_compilation_cache_max_size": 2**32,  # With a limit, JAX locks the folder to write.
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture
@@ -35,18 +72,10 @@ def short_generations(monkeypatch):
     monkeypatch.setattr(emulators, "GENERATION_STEPS", 40)
 
 
-@pytest.fixture(scope="module")
-def finished_run(tmp_path_factory):
+@pytest.fixture(scope="session")
+def finished_run(shared_folder, tmp_path_factory, shared_programs):
     """Two seeds of CartPole, with four checkpoints. Tests that change it must copy it."""
-    folder = tmp_path_factory.mktemp("finished") / "run"
-    jaxrl.run(small_config(eval_every=1000, eval_episodes=3), seeds=[3, 5], out=folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def quick_compiling():
-    """For modules that compile many tiny programs. Not for those that compare whole runs."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
+    with filelock.FileLock(shared_folder / "finished.lock"):
+        config = small_config(eval_every=1000, eval_episodes=3)
+        jaxrl.run(config, seeds=[3, 5], out=shared_folder / "finished")
+    return shutil.copytree(shared_folder / "finished", tmp_path_factory.mktemp("finished") / "run")

@@ -18,23 +18,25 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.config import is_of_a_model
+from jaxrl.config import other_kind
 from jaxrl.config.files import presets, read_layers
-from jaxrl.envs.pools import task_ids
-from jaxrl.runs.arrays import to_arrays
-from jaxrl.runs.lanes import Lanes
+from jaxrl.envs.host.pools import task_ids
+from jaxrl.runs.devices.replicas import Replicas
+from jaxrl.runs.storage.arrays import to_arrays
 
 SMALL = {
     "total_steps": 2048,
     "log_every": 300,
     "checkpoint_every": 512,
     "keep_checkpoints": 4,
+    "env.backend": "jax",  # JAX never caches a program that calls the host.
     "env.num_envs": 4,
     "agent.rollout_length": 32,
     "agent.epochs": 1,
     "network.hidden_sizes": 8,
     "network.shared": True,
 }
+SMALL_AGENT = {key: value for key, value in SMALL.items() if key != "env.backend"}
 BREAKOUT = {
     "env.id": "Breakout-v5",
     "env.num_envs": 2,
@@ -53,11 +55,12 @@ BREAKOUT = {
 def small_config(**changes):
     """Dots in keys are written as double underscores."""
     changes = {key.replace("__", "."): value for key, value in changes.items()}
-    return jaxrl.load_config("ppo/cartpole", SMALL | changes)
+    own_game = "env" in changes or "env.id" in changes
+    return jaxrl.load_config("ppo/cartpole", (SMALL_AGENT if own_game else SMALL) | changes)
 
 
 def agent_presets():
-    return [name for name in presets() if not is_of_a_model(read_layers(name)[1])]
+    return [name for name in presets() if not other_kind(read_layers(name)[1])]
 
 
 def skip_without_qt(id):
@@ -148,14 +151,14 @@ def outcome(folder):
 @contextlib.contextmanager
 def before_update(number, action):
     """Calls `action` when a run is about to make that update, counting from 1."""
-    advance, count = Lanes.advance, itertools.count(1)
+    advance, count = Replicas.advance, itertools.count(1)
 
     def advance_with_action(*arguments):
         if next(count) == number:
             action()
         return advance(*arguments)
 
-    with mock.patch.object(Lanes, "advance", advance_with_action):
+    with mock.patch.object(Replicas, "advance", advance_with_action):
         yield
 
 

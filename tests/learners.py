@@ -3,8 +3,8 @@
 import jax
 
 import jaxrl
-from jaxrl.registry import components, with_factories
-from jaxrl.training import Loop
+from jaxrl.core.registry import components
+from jaxrl.runs.loading import open_loop
 
 KEY = jax.random.key(0)
 AGENTS = [name for name, component in components["agent"].items() if not component.plugin]
@@ -60,6 +60,6 @@ def trained(config, env):
 
 
 def first_rollout(config, env):
-    loop = Loop(with_factories(config, env=env))
-    state, rollout, _ = jax.jit(loop.collect)(jax.jit(loop.init)(KEY))
+    loop = open_loop(config.with_factories(env=env))
+    state, rollout, _ = jax.jit(loop.collect_from)(jax.jit(loop.init)(KEY))
     return loop, state, rollout

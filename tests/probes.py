@@ -68,3 +68,17 @@ late_reward = probe(2, lambda cue, time, action: time == 1)
 match_the_cue = probe(1, lambda cue, time, action: guessed(cue, action))
 recall_the_cue = probe(4, lambda cue, time, action: (time == 3) & guessed(cue, action))
 aim = probe(1, lambda cue, time, action: -((action[:, 0] - 2 - 0.6 * cue) ** 2), ONE_TO_THREE)
+
+
+def match_the_picture(settings):
+    """The cue is the brightness of a whole image, which no shift changes."""
+    env = match_the_cue(settings)
+
+    def paint(state, timestep):
+        return state, timestep._replace(obs=jnp.tile(timestep.obs[:, None, None], (1, 3, 3, 1)))
+
+    return env._replace(
+        observation_spec=jaxrl.ArraySpec((3, 3, 3)),
+        reset=lambda key: paint(*env.reset(key)),
+        step=lambda state, action: paint(*env.step(state, action)),
+    )

@@ -1,5 +1,5 @@
 """A plug-in that has another process move to fresh emulators often, as the fixture does here."""
 
-from jaxrl.envs import emulators
+from jaxrl.envs.host import emulators
 
 emulators.GENERATION_STEPS = 40

@@ -8,8 +8,8 @@ from common import summary
 from helpers import cli, fingerprints, identical, signal_in_update
 
 import jaxrl
-from jaxrl.adversary import Critic, spectrally_normalized
-from jaxrl.models.gan import sliced_distance
+from jaxrl.extensions.offline.adversary import Critic, spectrally_normalized
+from jaxrl.extensions.offline.models.gan import sliced_distance
 
 KEY = jax.random.key(0)
 
@@ -48,6 +48,8 @@ def test_the_distance_is_of_sets_and_in_grey_levels():
     assert sliced_distance(points, points + 3) == pytest.approx(3)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_a_gan_learns_the_images_of_a_file_and_not_just_their_mean(tmp_path):
     bars = np.eye(4)[np.random.default_rng(0).integers(4, size=3000), :, None].repeat(4, 2)
     np.savez(tmp_path / "bars.npz", labels=np.zeros(3000), images=bars)
@@ -74,18 +76,20 @@ POLE = "ppo/cartpole", "env.backend=jax"  # At a third of its length, some imita
 
 @pytest.fixture(scope="module")
 def games(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("games")
-    assert cli("train", *POLE, "--out", folder / "teacher").status == 0
-    for name, epsilon in {"expert": 0, "novice": 1}.items():
-        play = "--epsilon", epsilon, "--steps", 8100, "--out", folder / name
-        assert cli("collect", folder / "teacher", *play).status == 0
-    return folder
+    out = tmp_path_factory.mktemp("games") / "data"
+    assert cli("collect", "random", "env.id=CartPole-v1", "--steps", 800, "--out", out).status == 0
+    return out
 
 
-def test_an_imitator_becomes_like_whom_it_is_shown(games, tmp_path):
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_an_imitator_becomes_like_whom_it_is_shown(tmp_path):
     """Any reward above 0 would teach it to balance, so the novice's imitator must not."""
-    scores = {}
-    for name in ("expert", "novice"):
+    assert cli("train", *POLE, "--out", tmp_path / "teacher").status == 0
+    scores, games = {}, tmp_path / "games"
+    for name, epsilon in {"expert": 0, "novice": 1}.items():
+        play = "--epsilon", epsilon, "--steps", 8100, "--out", games / name
+        assert cli("collect", tmp_path / "teacher", *play).status == 0
         assert (
             cli("train", *POLE, f"agent.imitate={games / name}", "--out", tmp_path / name).status
             == 0
@@ -105,7 +109,7 @@ def test_an_imitator_never_sees_the_true_reward_and_resumes(games, tmp_path):
 
         return env._replace(step=step)
 
-    settings = {"env.backend": "jax", "total_steps": 1536, "agent.imitate": str(games / "expert")}
+    settings = {"env.backend": "jax", "total_steps": 1536, "agent.imitate": str(games)}
     config = jaxrl.load_config("ppo/cartpole", settings)
     jaxrl.run(config, out=tmp_path / "unpaid", env=unpaid)
     with signal_in_update(2), pytest.raises(SystemExit):
@@ -119,9 +123,7 @@ def test_an_imitator_never_sees_the_true_reward_and_resumes(games, tmp_path):
     [("agent.expert_episodes=900", "games are whole"), ("env.id=Acrobot-v1", "CartPole-v1 there")],
 )
 def test_games_that_do_not_fit_are_refused(word, cause, games, tmp_path):
-    status, _, err = cli(
-        "train", *POLE, f"agent.imitate={games / 'expert'}", word, "--out", tmp_path
-    )
+    status, _, err = cli("train", *POLE, f"agent.imitate={games}", word, "--out", tmp_path)
     assert status == 2
     assert "dataset.json" in err
     assert cause in err

@@ -18,10 +18,8 @@ from learners import (
 )
 
 import jaxrl
-from jaxrl.config.changes import FREE_KEYS
-from jaxrl.types import Explore
+from jaxrl.core.types import Explore
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 POLICY_GRADIENTS = ["ppo", "a2c", "reinforce"]
 
 
@@ -30,6 +28,7 @@ def actions_for(agent):
 
 
 @pytest.mark.parametrize("agent", POLICY_GRADIENTS)
+@pytest.mark.slow
 def test_learns_a_value_and_its_discount(agent):
     policy, metrics = trained(config_for(agent), probes.late_reward)
     env = probes.late_reward(policy.config.env)
@@ -44,6 +43,7 @@ def test_learns_a_value_and_its_discount(agent):
 
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name not in POLICY_GRADIENTS])
 @pytest.mark.parametrize("terminates", [True, False])
+@pytest.mark.slow
 def test_action_values_are_discounted_and_go_on_past_a_time_limit(agent, terminates):
     env = probes.treadmill(actions_for(agent), terminates)
     _, metrics = trained_state(config_for(agent), env)
@@ -57,6 +57,7 @@ def test_learns_a_discrete_policy(agent):
 
 
 @pytest.mark.parametrize("agent", CONTINUOUS)
+@pytest.mark.slow
 def test_learns_a_continuous_policy_within_asymmetric_bounds(agent):
     policy, _ = trained(config_for(agent), probes.aim)
     assert jaxrl.evaluate(policy, 20, greedy=True).min() > -0.05
@@ -72,6 +73,7 @@ def test_learns_a_continuous_policy_within_asymmetric_bounds(agent):
         ("pqn", "lstm", "40k"),
     ],
 )
+@pytest.mark.slow
 def test_only_a_memory_recalls_a_cue(agent, memory, steps):
     config = config_for(
         agent, total_steps=steps, network__memory=memory, network__shared=True, agent__gamma=0.9
@@ -93,7 +95,7 @@ def test_nothing_is_learned_from_the_reset_row(agent, memory):
     )
     env = probes.probe(4, lambda cue, time, action: cue, actions_for(agent))
     loop, state, rollout = first_rollout(config, env)
-    learn = jax.jit(loop.learn)
+    learn = jax.jit(loop.learn_from)
 
     def outcome(rows):
         def spoil(x):
@@ -133,7 +135,7 @@ def test_an_update_keeps_the_states_types(agent, env):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_float_can_be_swept_over_seeds(agent):
     config = config_for(agent)
-    fixed = FREE_KEYS | config.unread().keys()
+    fixed = jaxrl.Config.free_keys | config.unused_keys().keys()
     floats = {k: x for k, x in config.flat().items() if type(x) is float and k not in fixed}
     values = jax.tree.map(lambda x: jnp.full(2, x), floats)
     _, metrics = jax.eval_shape(jax.vmap(jaxrl.make_train(config)), keys(0, 1), values)

@@ -1,6 +1,7 @@
 import json
+import shutil
+import subprocess
 import sys
-from unittest import mock
 
 import imageio.v3 as imageio
 import jax
@@ -145,14 +146,62 @@ def test_watch_without_a_screen_points_to_video(finished_run, monkeypatch):
     assert "--video" in err
 
 
-def test_watch_plays_until_its_window_is_closed(finished_run, monkeypatch):
-    class TclError(Exception):
-        pass
+@pytest.fixture
+def display(monkeypatch):
+    """A virtual screen."""
+    if not shutil.which("Xvfb"):
+        pytest.skip("needs Xvfb")
+    with subprocess.Popen(
+        ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"], stdout=subprocess.PIPE
+    ) as server:
+        monkeypatch.setenv("DISPLAY", f":{int(server.stdout.readline())}")
+        yield
+        server.terminate()
 
-    tkinter = mock.Mock(TclError=TclError)
-    tkinter.Tk().update.side_effect = [None] * 150 + [TclError]
-    monkeypatch.setitem(sys.modules, "tkinter", tkinter)
-    status, _, err = cli("watch", finished_run, "--fps", 10_000)
-    assert status == 0
-    assert "episode 1:" in err
-    assert len({call.kwargs["data"] for call in tkinter.PhotoImage().configure.mock_calls}) > 20
+
+WATCHER = """
+import sys, tkinter
+from PIL import ImageGrab
+from jaxrl.cli import main
+
+shown, update = [], tkinter.Tk.update
+
+def look_and_close(window):
+    update(window)
+    shown.append(ImageGrab.grab((0, 0, window.winfo_width(), window.winfo_height())).tobytes())
+    if len(shown) == 60:
+        print(window.title(), window.winfo_height(), len(set(shown)), sep=",")
+        window.destroy()
+
+tkinter.Tk.update = look_and_close
+main()
+"""
+
+
+def test_watch_plays_in_a_real_window_until_it_is_closed(finished_run, display):
+    """In a process of its own, because Tk ends a process whose screen goes away."""
+    pytest.importorskip("tkinter")
+    watch = [sys.executable, "-c", WATCHER, "watch", finished_run, "--fps", "10000"]
+    result = subprocess.run(watch, capture_output=True, text=True)
+    assert (result.returncode, "episode 1:" in result.stderr) == (0, True), result.stderr
+    title, height, pictures = result.stdout.split(",")
+    assert title == "ppo/cartpole on CartPole-v1"
+    assert int(height) >= 400
+    assert int(pictures) > 20
+
+
+def test_show_gives_each_key_that_applies_with_its_value_and_meaning(finished_run):
+    shown = cli("show", "dqn/pong", "agent.gamma=0.5").out
+    assert "\nagent.gamma = 0.5\n    The discount.\n" in shown
+    assert "\nagent.dueling = true\n" in shown
+    for other in ("agent.clip", "agent.skills", "agent.min_value", "network.memory"):
+        assert other not in shown
+    assert "agent.decide_every = 4" in cli("show", "ppo/doom-manager").out
+    assert "\nseeds = 3,5\n" in cli("show", finished_run).out
+    assert "model.blocks = 3" in cli("show", "ram/best").out
+
+
+def test_help_cuts_no_summary_short():
+    listed = cli("--help").out.partition("Commands:")[2]
+    assert "collect" in listed
+    assert "..." not in listed

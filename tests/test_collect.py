@@ -9,9 +9,9 @@ import pytest
 from helpers import cli, contents, play
 
 import jaxrl
-from jaxrl.fits import collect
-from jaxrl.fits.windows import Windows
-from jaxrl.runs.dataset import SPLITS, Dataset, split_of
+from jaxrl.extensions.offline.data import collect
+from jaxrl.extensions.offline.data.dataset import SPLITS, Dataset, split_of
+from jaxrl.extensions.offline.data.windows import Windows
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,5 +1,10 @@
+import copy
 import os
+import pickle
+import subprocess
+import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import jax
@@ -11,8 +16,8 @@ from hypothesis import strategies as st
 import jaxrl
 from jaxrl.config import determinism
 from jaxrl.config.files import presets, to_toml
-from jaxrl.errors import InputError
-from jaxrl.runs.lanes import Lanes
+from jaxrl.core.errors import InputError
+from jaxrl.runs.devices.replicas import Replicas
 
 FILE = """\
 # Réglages
@@ -46,7 +51,7 @@ def read(folder, data, name="config.toml"):
 def test_every_preset_traces_and_is_listed(preset):
     if preset in agent_presets():  # The tests of the models trace the rest.
         skip_without_qt(jaxrl.load_config(preset).env.id)
-        assert Lanes(jaxrl.load_config(preset), []).metric_names
+        assert Replicas(jaxrl.load_config(preset), []).metric_names
     [line] = [line for line in cli("list").out.splitlines() if line.split()[0] == preset]
     assert line.endswith(".")
 
@@ -116,20 +121,49 @@ def test_turning_an_option_off_drops_its_inherited_settings():
 
 
 @pytest.mark.parametrize("wanted", [True, False])
-def test_deterministic_sets_the_gpu_flags_before_jax_starts(wanted, monkeypatch):
+def test_deterministic_sets_the_gpu_flags_that_the_user_has_not(wanted, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=2")
-    monkeypatch.setattr(determinism, "backends_are_initialized", lambda: False)
     jaxrl.load_config("ppo/pong", {"deterministic": wanted})
     added = " --xla_gpu_deterministic_ops=true" if wanted else ""
     assert os.environ["XLA_FLAGS"] == "--xla_gpu_autotune_level=2" + added
 
 
-def test_deterministic_warns_once_a_gpu_has_started_without_it(monkeypatch):
-    jax.devices()
-    monkeypatch.delenv("XLA_FLAGS", raising=False)
+def test_deterministic_warns_only_if_a_gpu_has_started_without_it(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    with pytest.warns(UserWarning, match="already started"):
-        jaxrl.load_config("ppo/pong")
+    with warnings.catch_warnings(action="error"):
+        determinism.check_determinism()
+    late = (
+        "import jax; jax.numpy.ones(1); jax.default_backend = lambda: 'gpu'\n"
+        "import jaxrl; jaxrl.make_train(jaxrl.load_config('ppo/cartpole'))"
+    )
+    monkeypatch.delenv("XLA_FLAGS")
+    result = subprocess.run([sys.executable, "-c", late], capture_output=True, text=True)
+    assert "already started" in result.stderr
+
+
+def test_a_config_is_plain_data():
+    config = jaxrl.load_config("ppo/doom-manager", {"init_from": "somewhere"})
+    assert pickle.loads(pickle.dumps(config)) == copy.deepcopy(config) == config
+    assert hash(config) == hash(jaxrl.load_config("ppo/doom-manager", {"init_from": "somewhere"}))
+    with pytest.raises(ValueError, match="frozen"):
+        config.agent.gamma = 0.5
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("agent.lr", "did you mean 'agent.learning_rate'"),
+        ("agnet.gamma", "did you mean 'agent.gamma'"),
+        ("env.n_envs", "did you mean 'env.num_envs'"),
+        ("agent.discount", "'agent.discount'; jaxrl show lists the keys$"),
+        ("env.id=Minecraft", "unknown env.id 'Minecraft'$"),
+        ("agent.name=muzero", "'muzero'; there are a2c, "),
+    ],
+)
+def test_only_a_close_name_is_offered(key, message):
+    name, _, value = key.partition("=")
+    with pytest.raises(InputError, match=message):
+        jaxrl.load_config("ppo/pong", {name: value or 1})
 
 
 counts, fractions = st.integers(1, 10**9), st.floats(0, 1)
@@ -176,6 +210,9 @@ def test_any_override_applies_or_is_refused(key, text):
             assert not any(Path(folder).iterdir())
         return
     after = config.flat()
-    assert {name for name in after if after[name] != before.get(name)} <= {key, *config.unread()}
+    assert {name for name in after if after[name] != before.get(name)} <= {
+        key,
+        *config.unused_keys(),
+    }
     if text.isdecimal():
         assert after[key] in (int(text), float(text), (int(text),), text, (text,))

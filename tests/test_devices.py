@@ -13,7 +13,7 @@ from helpers import BREAKOUT, SMALL, cli, fingerprints, outcome, signal_in_updat
 from jax.flatten_util import ravel_pytree
 
 import jaxrl
-from jaxrl.runs.lanes import Lanes
+from jaxrl.runs.devices.replicas import Replicas
 
 REPLAY = {
     "total_steps": 512,
@@ -82,14 +82,16 @@ def test_a_split_agent_learns_what_it_learns_on_one_device(preset, settings, the
 
 
 def arithmetic_and_agreement(preset, settings, devices):
-    lanes = Lanes(jaxrl.load_config(preset, settings | {"shards": 4}), [], devices)
-    lanes.compile()
-    state = lanes.init()
+    replicas = Replicas(jaxrl.load_config(preset, settings | {"shards": 4}), [], devices)
+    replicas.compile()
+    state = replicas.init()
     for _ in range(5):
-        state, _ = lanes.advance(state)
-    copies = [ravel_pytree(jax.device_get(part))[0] for part in lanes.placement.parts(state.agent)]
-    lanes.close(state)
-    return lanes._learn.as_text(), all(np.array_equal(copy, copies[0]) for copy in copies)
+        state, _ = replicas.advance(state)
+    copies = [
+        ravel_pytree(jax.device_get(part))[0] for part in replicas.placement.parts(state.agent)
+    ]
+    replicas.close(state)
+    return replicas._learn.as_text(), all(np.array_equal(copy, copies[0]) for copy in copies)
 
 
 @pytest.mark.parametrize(

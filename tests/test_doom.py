@@ -41,6 +41,8 @@ def test_a_battle_scores_kills_whatever_the_learner_is_paid():
     assert steps.info["raw_reward"].sum() > 0
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_basic_is_learned():
     config = jaxrl.load_config("ppo/doom-basic", {"total_steps": 10_240, "env.frame_size": 24})
     _, metrics = jaxrl.make_train(config)(jax.random.key(0))
@@ -62,6 +64,7 @@ def has_ended(process):
 
 
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_signal_to_the_terminals_group_leaves_nothing_behind(kind, tmp_path):
     here, temporary, out = tmp_path / "here", tmp_path / "temporary", tmp_path / "run"
     here.mkdir(), temporary.mkdir()

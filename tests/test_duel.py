@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.envs import duel
-from jaxrl.envs.duel import rules, views
+from jaxrl.extensions.selfplay import duel
+from jaxrl.extensions.selfplay.duel import rules, views
 
 KEY = jax.random.key(0)
 STILL = np.zeros(2, np.int32)

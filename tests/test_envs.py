@@ -1,5 +1,7 @@
 """One suite over every kind of environment, then the bridge's own promises."""
 
+from functools import partial
+
 import corridor  # noqa: F401 (registers it)
 import gridworld  # noqa: F401
 import jax
@@ -9,7 +11,9 @@ import pytest
 from helpers import identical, keys, play, random_actions, skip_without_qt
 
 import jaxrl
-from jaxrl.envs import emulators, handles
+from jaxrl.envs.host import emulators, handles
+from jaxrl.runs.storage.arrays import to_arrays
+from jaxrl.runs.storage.states import as_snapshot
 
 KEY = jax.random.key(0)
 KINDS = {
@@ -36,12 +40,12 @@ KINDS = {
 
 
 @pytest.fixture(params=KINDS)
-def env(request, monkeypatch):
+def make_env(request, monkeypatch):
     id, settings = KINDS[request.param]
     skip_without_qt(id)
     # Each of Doom's generations starts its engines anew.
-    monkeypatch.setattr(emulators, "GENERATION_STEPS", 300 if request.param == "doom" else 40)
-    return jaxrl.make_env(id, num_envs=2, **settings)
+    monkeypatch.setattr(emulators, "GENERATION_STEPS", 300 if request.param == "doom" else 100)
+    return lambda: jaxrl.make_env(id, num_envs=2, **settings)
 
 
 def run(env, key, actions):
@@ -51,9 +55,19 @@ def run(env, key, actions):
     return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, steps)
 
 
-def test_timesteps_meet_the_contract(env):
-    actions = random_actions(env, 420)
-    steps = jax.jit(run, static_argnums=0)(env, KEY, actions)
+def test_timesteps_meet_the_contract_and_a_saved_snapshot_goes_on_alike(make_env, tmp_path):
+    env = make_env()
+    actions, reset, play_on = (
+        random_actions(env, 420),
+        jax.jit(env.reset),
+        jax.jit(partial(play, env)),
+    )
+    start, first = reset(KEY)
+    middle, early = play_on(start, actions[:210])
+    np.savez(tmp_path / "saved.npz", allow_pickle=False, **to_arrays(env.snapshot(middle)))
+    end, late = play_on(middle, actions[210:])
+    env.close(end)
+    steps = jax.tree.map(lambda a, *b: np.concatenate([a[None], *b]), first, early, late)
     specs = jax.tree.map(lambda x: jaxrl.ArraySpec(x.shape[2:], x.dtype), steps.obs)
     assert specs == env.observation_spec
     assert {x.shape[:2] for x in jax.tree.leaves(steps)} == {(421, 2)}
@@ -65,18 +79,20 @@ def test_timesteps_meet_the_contract(env):
     assert (steps.reward[steps.first] == 0).all()
     assert (steps.discount[~steps.last] == 1).all()
 
-    ignored = np.asarray(steps.last[:-1])
+    # Another Env shares nothing with the first but the file.
+    other, saved = make_env(), dict(np.load(tmp_path / "saved.npz"))
+    twin = other.restore(as_snapshot(saved, reset.eval_shape(KEY)[0]))
+    twin, twin_late = play(other, twin, actions[210:])
+    other.close(twin)
+    assert identical(twin_late, late)
+    assert not identical(early, late)
+
+    ignored = steps.last[:-1]
     actions[ignored] = random_actions(env, 420, seed=1)[ignored]
-    assert identical(steps, run(env, KEY, actions))
-
-
-def test_a_snapshot_goes_on_as_the_original_does(env):
-    state, _ = play(env, env.reset(KEY)[0], random_actions(env, 330))
-    twin = env.restore(env.snapshot(state))
-    more = random_actions(env, 150, seed=1)
-    (state, steps), (twin, twin_steps) = play(env, state, more), play(env, twin, more)
-    assert identical(steps, twin_steps)
-    env.close(state), env.close(twin)
+    middle, again = play_on(reset(KEY)[0], actions[:210])
+    end, once_more = play_on(middle, actions[210:])
+    env.close(end)
+    assert identical((again, once_more), (early, late))
 
 
 @pytest.mark.parametrize(("id", "steps"), [("Pong-v5", 30), ("CartPole-v1", 150)])
@@ -84,9 +100,9 @@ def test_under_vmap_each_seed_sees_what_it_sees_alone(id, steps, short_generatio
     env = jaxrl.make_env(id, num_envs=2)
     actions = np.stack([random_actions(env, steps, seed) for seed in range(2)])
     together = jax.jit(jax.vmap(lambda key, a: run(env, key, a)))(keys(4, 5), actions)
-    for lane, seed in enumerate((4, 5)):
-        alone = run(env, jax.random.key(seed), actions[lane])
-        assert identical(alone, jax.tree.map(lambda x, lane=lane: x[lane], together))
+    for replica, seed in enumerate((4, 5)):
+        alone = run(env, jax.random.key(seed), actions[replica])
+        assert identical(alone, jax.tree.map(lambda x, replica=replica: x[replica], together))
     assert not np.array_equal(together.obs[0], run(env, jax.random.key(5), actions[0]).obs)
 
 

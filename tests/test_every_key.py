@@ -8,29 +8,42 @@ import pytest
 from learners import PRESETS
 
 import jaxrl
-from jaxrl.config.changes import FREE_KEYS
-from jaxrl.errors import InputError
+from jaxrl.core.errors import InputError
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 # The host reads these, and the tests of run folders, configs and Atari show each at work.
-ON_THE_HOST = FREE_KEYS | {"seeds", "target_return", "deterministic", "env.protocol", "env.actions"}
-OTHERS = {"env.id": "Acrobot-v1", "agent.name": "a2c", "network.torso": "impala"}
-CASES = [(preset, "agent.") for preset in PRESETS.values()] + [
-    ("rainbow/cartpole", "agent."),
-    ("dqn/cartpole", "network."),
-    ("pqn/cartpole", "network."),
-    ("sac/pendulum", "network."),
-    ("ppo/pong", "network.layer_norm"),
-    ("ppo/cartpole", "network."),
-    ("ppo/pong", "network.activation"),
-    ("ppo/pong", "network.center_frames"),
-    ("ppo/pong", "env."),
-    ("ppo/pong", "total_steps"),
-    ("ppo/pong", "network.dtype"),
-    ("a2c/cartpole", ("shards", "half_batches", "lag")),
-    ("ppo/duel", ("env.snapshot", "env.prioritized", "env.can_stay")),
-    ("a2c/spread", ("env.players", "env.continuous", "agent.independent")),
-    ("ppo/doom-manager", ("agent.decide_every", "agent.train_skills")),
+ON_THE_HOST = jaxrl.Config.free_keys | {
+    "seeds",
+    "target_return",
+    "deterministic",
+    "env.protocol",
+    "env.actions",
+}
+OTHERS = {
+    "env.id": "Acrobot-v1",
+    "agent.code_size": 2,
+    "agent.rule": "random",
+    "agent.warmup_steps": 1000,
+    "agent.weight_decay": 0.1,
+    "network.torso": "impala",
+    "lag": 1,
+}
+# These need another run, game or key to go with them. Their extensions' tests show them at work.
+NEED_MORE = {"agent.skills", "agent.imitate", "agent.teacher", "agent.independent", "env.model"}
+NEED_MORE |= {"network.observes"}
+CASES = [(preset, "agent.", {}) for preset in PRESETS.values()] + [
+    ("rainbow/cartpole", "agent.", {}),
+    ("dqn/cartpole", "network.", {"network.torso": None}),
+    ("pqn/cartpole", "network.", {"network.torso": None}),
+    ("sac/pendulum", "network.", {"network.torso": None}),
+    ("ppo/cartpole", "network.", {"network.torso": None}),
+    ("ppo/pong", ("network.torso", "network.layer_norm", "network.activation"), {}),
+    ("ppo/pong", ("network.center_frames", "network.dtype", "total_steps"), {}),
+    ("ppo/pong", "env.", {"env.observation": None}),
+    ("ppo/pong-frames", "env.observation", {"env.observation": "difference"}),
+    ("a2c/cartpole", ("shards", "half_batches", "lag"), {}),
+    ("ppo/duel", ("env.snapshot", "env.prioritized", "env.can_stay"), {}),
+    ("a2c/spread", ("env.players", "env.continuous"), {}),
+    ("ppo/doom-manager", ("agent.decide_every", "agent.train_skills"), {}),
 ]
 
 
@@ -42,34 +55,31 @@ def program(preset, overrides):
 
 def another(config, key):
     value = config.flat()[key]
-    if key in OTHERS:
-        return "ppo" if value == OTHERS[key] else OTHERS[key]
-    if value is None:
-        return 0.5
-    if key == "lag":
-        return 1
+    if key == "agent.name":
+        return {"a2c": "ppo", "ddpg": "dqn", "td3": "sac", "sac": "td3"}.get(value, "a2c")
+    if key in OTHERS or value is None:
+        return OTHERS.get(key, 0.5)
     if isinstance(value, str):
         section, name = key.split(".")
         choices = typing.get_args(type(getattr(config, section)).model_fields[name].annotation)
         return next(choice for choice in choices if choice != value)
-    return (
-        not value
-        if isinstance(value, bool)
-        else value / 2 or 0.5
-        if isinstance(value, float)
-        else 2 * value
-    )
+    if isinstance(value, bool):
+        return not value
+    return value / 2 or 0.5 if isinstance(value, float) else 2 * value
 
 
-@pytest.mark.parametrize(("preset", "prefix"), CASES)
-def test_every_key_changes_the_program_or_is_refused(preset, prefix):
+@pytest.mark.slow
+@pytest.mark.parametrize(("preset", "prefix", "chosen"), CASES)
+def test_every_key_changes_the_program_or_is_refused_as_unused(preset, prefix, chosen):
+    """A key whose `chosen` value is None has no other that suits the preset."""
     config, usual = jaxrl.load_config(preset), program(preset, {})
+    keys = [key for key in config.flat().keys() - ON_THE_HOST - NEED_MORE if key.startswith(prefix)]
+    assert keys
     assert program(preset, {}) == usual
-    unread = []
-    for key in (key for key in config.flat().keys() - ON_THE_HOST if key.startswith(prefix)):
-        try:
-            if program(preset, {key: another(config, key)}) == usual:
-                unread.append(key)
-        except InputError:
-            continue
-    assert not unread
+    for key in keys:
+        value = chosen.get(key, another(config, key))
+        if key in config.unused_keys():
+            with pytest.raises(InputError, match=f"{key} does nothing with"):
+                jaxrl.load_config(preset, {key: value})
+        elif value is not None:
+            assert program(preset, {key: value}) != usual, key

@@ -10,9 +10,10 @@ from common import summary, words
 from helpers import SMALL, before_update, cli, contents, outcome, small_config
 
 import jaxrl
-from jaxrl.errors import RunError
-from jaxrl.runs import checkpoints, logs
+from jaxrl.core.errors import RunError
 from jaxrl.runs.folder import RunFolder, locked
+from jaxrl.runs.logs import tables
+from jaxrl.runs.storage import checkpoints
 
 TRAIN = ["train", "ppo/cartpole", *words(SMALL), "eval_every=1000", "eval_episodes=3", "seeds=3,5"]
 DISK_FULL = OSError(errno.ENOSPC, "No space left on device")
@@ -73,7 +74,9 @@ def test_a_run_that_cannot_go_on_is_not_begun_again(lose, cause, unfinished):
     assert contents(unfinished) == before
 
 
-@pytest.mark.parametrize(("owner", "name"), [(checkpoints, "write_json"), (logs.Logs, "add_rows")])
+@pytest.mark.parametrize(
+    ("owner", "name"), [(checkpoints, "write_json"), (tables.Tables, "add_rows")]
+)
 def test_a_full_disk_stops_the_run_and_keeps_what_was_saved(owner, name, finished_run, tmp_path):
     fill = mock.patch.object(owner, name, side_effect=DISK_FULL)
     with before_update(10, fill.start):

@@ -11,8 +11,8 @@ from common import rows, summary
 from helpers import cli, contents, scalars
 
 import jaxrl
-from jaxrl.fits.driver import Chunks
-from jaxrl.runs.arrays import fingerprint
+from jaxrl.extensions.offline.fits.driver import Chunks
+from jaxrl.runs.storage.arrays import fingerprint
 
 SHORT = ["total_steps=500", "eval_every=200", "model.batch_size=4"]
 

@@ -11,8 +11,8 @@ from common import command, rows, summary
 from helpers import cli, fingerprints
 
 import jaxrl
-from jaxrl.runs.arrays import fingerprint
-from jaxrl.runs.checkpoints import FORMAT
+from jaxrl.runs.storage.arrays import fingerprint
+from jaxrl.runs.storage.checkpoints import FORMAT
 
 FIXTURES = Path(__file__).parent / "stored_runs"
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import cli, play, random_actions
 
 import jaxrl
-from jaxrl.envs.classic import GAMES
+from jaxrl.envs.native.classic import GAMES
 
 KEY = jax.random.key(0)
 

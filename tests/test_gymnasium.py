@@ -67,6 +67,7 @@ def test_subprocesses_play_the_same_games_and_end_with_them():
     assert not set(psutil.Process().children()) - before
 
 
+@pytest.mark.slow
 def test_the_gridworld_is_solved_from_a_factory(tmp_path):
     def factory():
         return gymnasium.wrappers.TimeLimit(gridworld.Gridworld(), 20)

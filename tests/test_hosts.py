@@ -12,7 +12,7 @@ import pytest
 from common import command, summary, words
 from helpers import SMALL, cli, outcome
 
-from jaxrl.runs import hosts
+from jaxrl.runs.process import hosts
 
 DQN = {
     "shards": 2,
@@ -74,6 +74,7 @@ def wait_for_step(step, folder, processes):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_a_process_resumes_as_an_unbroken_one(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     variables = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
@@ -99,6 +100,7 @@ def test_a_run_that_loses_a_process_resumes_as_an_unbroken_one(tmp_path):
     assert outcome(broken) == outcome(whole)
 
 
+@pytest.mark.slow
 def test_processes_with_different_settings_are_refused(tmp_path):
     with two_processes(*TRAIN, tmp_path / "run", only_second=["agent.gamma=0.5"]) as processes:
         statuses, errors = ends(processes)

@@ -8,9 +8,9 @@ from common import rows
 from helpers import cli, fingerprints, outcome, play, scalars, signal_in_update, small_config
 
 import jaxrl
-from jaxrl.errors import InputError
-from jaxrl.league import League
-from jaxrl.runs.borrowing import borrow
+from jaxrl.core.errors import InputError
+from jaxrl.extensions.selfplay.league import League
+from jaxrl.extensions.selfplay.matches import built_in_player
 
 KEY = jax.random.key(0)
 STAY, UP, DOWN = range(3)
@@ -25,8 +25,9 @@ STUBBORN = jaxrl.Agent(
 
 
 def league(num_envs, **settings):
-    config = borrow(jaxrl.load_config("ppo/duel", {"env": {"num_envs": num_envs, **settings}}))
-    return League(config, STUBBORN, num_envs).replace(jaxrl.make_env("DuelPong", num_envs))
+    config = jaxrl.load_config("ppo/duel", {"env": {"num_envs": num_envs, **settings}})
+    players = {name: built_in_player(name) for name in config.env.fixed_opponents}
+    return League(config, STUBBORN, num_envs, players).replace(jaxrl.make_env("DuelPong", num_envs))
 
 
 def test_each_court_is_played_by_the_snapshot_that_it_names():

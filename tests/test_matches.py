@@ -8,8 +8,8 @@ import pytest
 from helpers import cli, fingerprints, signal_in_update, small_config
 
 import jaxrl
-from jaxrl.matches import Match, Result, built_in_player, trained_player
-from jaxrl.reports import standings
+from jaxrl.extensions.selfplay import standings
+from jaxrl.extensions.selfplay.matches import Match, Result, built_in_player, trained_player
 
 KEY = jax.random.key(0)
 

@@ -17,15 +17,15 @@ from helpers import (
 )
 
 import jaxrl
-from jaxrl.config import load_fit_config
 from jaxrl.config.files import presets
-from jaxrl.models import build_learner
-from jaxrl.models.contract import Facts
-from jaxrl.models.ram_rules import Outcomes, choose_rules
+from jaxrl.extensions.offline.config import load_fit_config
+from jaxrl.extensions.offline.models import build_fitter
+from jaxrl.extensions.offline.models.contract import DatasetSpec
+from jaxrl.extensions.offline.models.ram_rules import Outcomes, choose_rules
 
 KEY = jax.random.key(0)
 SHAPES = {"ram": (128,), "frames": (12, 12, 1), "action": (), "reward": (), "discount": ()}
-FACTS = Facts(game="Pong-v5", shapes=SHAPES, stack=4, num_actions=6)
+FACTS = DatasetSpec(game="Pong-v5", shapes=SHAPES, stack=4, num_actions=6)
 MODELS = sorted(presets().keys() - agent_presets())
 
 
@@ -68,6 +68,7 @@ def test_rules_are_the_fewest_that_explain_the_changes():
     assert np.allclose(outcomes.probability(jnp.uint8([7, 21])), [0.25, 0], atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_ram_predictor_beats_copying_and_heeds_the_action(world):
     test, baseline = summary(world)["test"], summary(world)["baseline"]
     assert test["loss"] < baseline["loss"] / 2
@@ -76,6 +77,7 @@ def test_the_ram_predictor_beats_copying_and_heeds_the_action(world):
     assert test["error_with_shuffled_actions/player_paddle"] > 1.2 * test["error/player_paddle"]
 
 
+@pytest.mark.slow
 def test_a_model_meets_the_env_contract_without_the_host(world):
     model = jaxrl.load_model(world)
     env = model.env(num_envs=2)
@@ -96,6 +98,7 @@ def test_a_model_meets_the_env_contract_without_the_host(world):
         model.predict(np.zeros((2, 128)), actions[0])
 
 
+@pytest.mark.slow
 def test_an_agent_trains_inside_a_model_and_is_evaluated_in_the_game(world, tmp_path):
     small = "total_steps=256", "env.num_envs=2", "network.hidden_sizes=8", "agent.epochs=1"
     train = "train", "ppo/pong-ram", f"env.model={world}", *small, "eval_episodes=1", "--out"
@@ -110,6 +113,8 @@ def test_an_agent_trains_inside_a_model_and_is_evaluated_in_the_game(world, tmp_
     assert "Pong-v5 in the data" in cli(*train, tmp_path / "other", "env.id=Breakout").err
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_probe_finds_the_ball_and_its_torso_starts_an_agent(rallies, tmp_path):
     probe = fit("probe/duel", rallies, tmp_path / "probe", "total_steps=500")
     for name, error in summary(probe)["test"].items():
@@ -124,6 +129,8 @@ def test_the_probe_finds_the_ball_and_its_torso_starts_an_agent(rallies, tmp_pat
 
 
 @pytest.mark.parametrize("classes", ["none", 32])
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_frame_predictor_beats_both_baselines(classes, rallies, tmp_path):
     small = "total_steps=600", "model.width=64", "model.horizon=2", "model.learning_rate=0.01"
     fit("frames/pong", rallies, tmp_path, *small, f"model.classes={classes}", "model.batch_size=16")
@@ -153,7 +160,7 @@ def example(learner, seed=0):
 
 @pytest.mark.parametrize(("reset", "unseen"), [(2, slice(0, 2)), (6, slice(6, 9))])
 def test_frames_across_a_reset_change_neither_memory_nor_loss(reset, unseen):
-    learner = build_learner(load_fit_config("frames/pong", {"data": "x", "model.width": 8}), FACTS)
+    learner = build_fitter(load_fit_config("frames/pong", {"data": "x", "model.width": 8}), FACTS)
     state, batch, update = learner.init(KEY), example(learner), jax.jit(learner.update)
     other = batch | {"frames": batch["frames"].copy()}
     other["frames"][:, unseen] = 0
@@ -165,7 +172,7 @@ def test_frames_across_a_reset_change_neither_memory_nor_loss(reset, unseen):
 @pytest.mark.parametrize("preset", MODELS)
 def test_every_key_of_a_model_changes_its_program(preset):
     def program(overrides):
-        learner = build_learner(load_fit_config(preset, {"data": "x"} | overrides), FACTS)
+        learner = build_fitter(load_fit_config(preset, {"data": "x"} | overrides), FACTS)
         state = jax.eval_shape(learner.init, KEY)
         traced = jax.make_jaxpr(learner.update)(state, example(learner), KEY, 0)
         return str(traced.in_avals), traced.jaxpr.pretty_print(), str(traced.consts)

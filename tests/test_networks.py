@@ -12,7 +12,6 @@ import jaxrl
 from jaxrl.networks import conv
 from jaxrl.networks.distributions import Categorical, Gaussian, to_action
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 RNG = np.random.default_rng(0)
 
 

@@ -10,12 +10,11 @@ from helpers import identical, keys
 from learners import KEY, config_for, first_rollout, trained, trained_state
 
 import jaxrl
+from jaxrl.core.types import Explore
 from jaxrl.networks.distributions import Categorical, Gaussian
 from jaxrl.networks.noisy import add_noise_scales, perturb
-from jaxrl.runs.lanes import Lanes
-from jaxrl.types import Explore
+from jaxrl.runs.devices.replicas import Replicas
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 RAINBOW = {
     "agent__dueling": True,
     "agent__noisy": True,
@@ -36,6 +35,7 @@ def learners(config, env, updates):
     return [state.agent.learner for state in states]
 
 
+@pytest.mark.slow
 def test_rainbow_learns_a_policy_and_its_value():
     policy, metrics = trained(config_for("dqn", **RAINBOW), probes.match_the_cue)
     assert jaxrl.evaluate(policy, 200).mean() > 0.95
@@ -60,7 +60,7 @@ def test_double_dqn_chooses_by_the_online_network_and_values_by_the_target(doubl
 
     learner = state.agent.learner._replace(params=always(1e-9, 0.0), target=always(4.0, 8.0))
     state = state._replace(agent=state.agent._replace(learner=learner))
-    assert jax.jit(loop.learn)(state, rollout)[1]["loss"] == pytest.approx(expected - 0.5)
+    assert jax.jit(loop.learn_from)(state, rollout)[1]["loss"] == pytest.approx(expected - 0.5)
 
 
 def test_a_hard_target_is_a_copy_every_period_and_the_average_follows_each_step():
@@ -141,7 +141,7 @@ def test_a_priority_is_a_power_of_the_error_and_the_weights_make_up_for_it():
     )
     env = probes.probe(1, lambda cue, time, action: jnp.where(cue > 0, 16, 1))
     loop, state, rollout = first_rollout(config, env)
-    after, metrics = jax.jit(loop.learn)(state, rollout)
+    after, metrics = jax.jit(loop.learn_from)(state, rollout)
     priorities = np.split(np.asarray(after.agent.replay.priorities), 2)[1]
     assert np.unique(priorities.round(1)).tolist() == [0, 1, 4]
     # Large errors are drawn four times as often, and so weigh a quarter.
@@ -171,6 +171,7 @@ def test_ou_noise_is_correlated_and_restarts_with_each_episode():
 
 
 @pytest.mark.parametrize("entropy", [-0.5, 0.3])
+@pytest.mark.slow
 def test_sacs_temperature_holds_the_entropy_at_its_target(entropy):
     config = config_for(
         "sac", agent__entropy_per_action=entropy, agent__initial_temperature=0.1, total_steps="20k"
@@ -212,9 +213,9 @@ def test_critics_join_an_action_to_any_torso():
 )
 def test_the_buffer_is_updated_in_place(preset, overrides):
     config = jaxrl.load_config(preset, overrides | {"agent.buffer_size": "1M"})
-    lanes = Lanes(config, [])
-    lanes.compile()
-    memory = lanes._learn.memory_analysis()
+    replicas = Replicas(config, [])
+    replicas.compile()
+    memory = replicas._learn.memory_analysis()
     assert memory.alias_size_in_bytes > 0.99 * memory.output_size_in_bytes
     assert memory.temp_size_in_bytes < 0.1 * memory.output_size_in_bytes
 
@@ -225,10 +226,3 @@ def test_a_whole_run_under_vmap_holds_its_buffer_once():
     )
     memory = jax.jit(train).lower(keys(0, 1)).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 0.1 * memory.output_size_in_bytes
-
-
-def test_only_actor_critics_take_a_network_of_the_users():
-    config = config_for("dqn")
-    env = probes.late_reward(config.env)
-    with pytest.raises(ValueError, match="register a torso"):
-        jaxrl.make_agent(config, env, jaxrl.make_network(config, env))

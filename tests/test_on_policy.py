@@ -10,10 +10,8 @@ from jax.flatten_util import ravel_pytree
 from learners import KEY, config_for, first_rollout, trained
 
 import jaxrl
-from jaxrl.agents import a2c, batch
-from jaxrl.registry import with_factories
-
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+from jaxrl.agents import a2c
+from jaxrl.agents.common import micro_batches, minibatches
 
 
 def test_ppo_starts_each_update_on_policy_even_with_a_memory():
@@ -30,12 +28,13 @@ def test_ppo_stops_pushing_once_the_ratio_is_clipped():
     def kl_after_many_epochs(clip):
         config = config_for("ppo", agent__clip=clip, agent__epochs=40, agent__learning_rate=1e-3)
         loop, state, rollout = first_rollout(config, probes.match_the_cue)
-        return jax.jit(loop.learn)(state, rollout)[1]["kl"]
+        return jax.jit(loop.learn_from)(state, rollout)[1]["kl"]
 
     assert kl_after_many_epochs(0.05) < 0.2 * kl_after_many_epochs(10.0)
 
 
 @pytest.mark.parametrize("coef", [0, 2])
+@pytest.mark.slow
 def test_balance_resists_a_drift_to_one_action_but_not_a_choice_by_state(coef):
     config = config_for("ppo", total_steps="10k", agent__balance_coef=coef)
     always_one = probes.probe(1, lambda cue, time, action: action)
@@ -62,7 +61,7 @@ def test_reinforce_uses_only_returns_that_end_in_the_rollout(points, used):
     loop, state, rollout = first_rollout(
         config_for("reinforce", agent__reward_ends_return=points), env
     )
-    after, metrics = jax.jit(loop.learn)(state, rollout)
+    after, metrics = jax.jit(loop.learn_from)(state, rollout)
     assert metrics["used_fraction"] == used
     assert identical(after.agent, state.agent) == (used == 0)
 
@@ -84,17 +83,17 @@ def test_micro_batches_add_up_to_the_whole_gradient(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     rng = np.random.default_rng(0)
     obs, valid = rng.random((2, 96, 3, 3, 1), np.float32), rng.random((2, 96)) < 0.7
-    rows = batch.Batch(*[None] * len(batch.Batch._fields))._replace(obs=obs, valid=valid)
+    rows = jaxrl.Batch(*[None] * len(jaxrl.Batch._fields))._replace(obs=obs, valid=valid)
     sizes = []
 
-    def terms(weight, part):
+    def terms(params, part, key):
         sizes.append(part.valid.size)
-        return {"loss": weight**2 * part.obs.sum((2, 3, 4))}
+        return {"loss": params["weight"] ** 2 * part.obs.sum((2, 3, 4))}
 
-    gradient, means = batch.mean_gradient(terms, jnp.array(3.0), rows)
+    gradient, means = micro_batches.mean_gradient(terms, {"weight": jnp.array(3.0)}, rows, KEY)
     mean = obs.sum((2, 3, 4))[valid].mean()
-    assert sizes == [batch.MICRO_BATCH_ROWS]
-    np.testing.assert_allclose([gradient, means["loss"]], [6 * mean, 9 * mean], rtol=1e-5)
+    assert sizes == [micro_batches.MICRO_BATCH_IMAGES]
+    np.testing.assert_allclose([gradient["weight"], means["loss"]], [6 * mean, 9 * mean], rtol=1e-5)
 
 
 def test_a2c_takes_the_same_step_without_a_second_forward_pass():
@@ -102,7 +101,7 @@ def test_a2c_takes_the_same_step_without_a_second_forward_pass():
     config = jaxrl.load_config("a2c/atari", settings)
 
     def step_and_arithmetic(agent):
-        loop, state, rollout = first_rollout(with_factories(config, agent=agent), None)
+        loop, state, rollout = first_rollout(config.with_factories(agent=agent), None)
         loop.env.close(state.env)
         update = jax.jit(loop.agent.update).lower(state.agent, rollout, KEY, 0).compile()
         after = update(state.agent, rollout, KEY, 0)[0]
@@ -117,8 +116,8 @@ def test_a2c_takes_the_same_step_without_a_second_forward_pass():
 
 
 @pytest.mark.parametrize("count", [1, 6, 4096, 5000])
-def test_each_epoch_takes_every_column_once_in_a_fair_order(count):
-    rows = batch.Batch(*[None] * len(batch.Batch._fields))._replace(valid=np.ones((1, count)))
-    orders = np.asarray(batch.shuffled_columns(rows, KEY, 300, 1))
+def test_each_epoch_takes_every_sequence_once_in_a_fair_order(count):
+    rows = jaxrl.Batch(*[None] * len(jaxrl.Batch._fields))._replace(valid=np.ones((1, count)))
+    orders = np.asarray(minibatches.shuffled(rows, KEY, 300, 1))
     assert (np.sort(orders) == np.arange(count)).all()
     np.testing.assert_allclose(orders.mean(0), (count - 1) / 2, atol=0.1 * count)

@@ -13,10 +13,11 @@ from jax.flatten_util import ravel_pytree
 from learners import KEY, config_for, first_rollout, trained
 
 import jaxrl
-from jaxrl.envs import atari, callback, halves
-from jaxrl.envs.emulators import Emulators
-from jaxrl.runs.arrays import fingerprint
-from jaxrl.runs.lanes import Lanes
+from jaxrl.envs import atari, halves
+from jaxrl.envs.host import callback
+from jaxrl.envs.host.emulators import Emulators
+from jaxrl.runs.devices.replicas import Replicas
+from jaxrl.runs.storage.arrays import fingerprint
 
 
 def breakout(**changes):
@@ -83,19 +84,19 @@ def test_one_half_is_always_emulating_while_the_other_is_thought_about(monkeypat
 
 def test_a_lag_learns_from_the_rollout_before():
     loop, state, rollout = first_rollout(config_for("ppo", lag=1), probes.match_the_cue)
-    learn = jax.jit(loop.learn)
+    learn = jax.jit(loop.learn_from)
     waited, _ = learn(state, rollout)
     assert identical(waited.agent, state.agent)
-    lagged, _ = learn(*jax.jit(loop.collect)(waited)[:2])
+    lagged, _ = learn(*jax.jit(loop.collect_from)(waited)[:2])
 
     prompt, state, rollout = first_rollout(config_for("ppo"), probes.match_the_cue)
-    assert identical(lagged.agent, jax.jit(prompt.learn)(state, rollout)[0].agent)
+    assert identical(lagged.agent, jax.jit(prompt.learn_from)(state, rollout)[0].agent)
 
 
 def test_with_a_lag_learning_begins_while_the_emulators_play(monkeypatch):
-    lanes = Lanes(breakout(lag=1), [])
-    lanes.compile()
-    state, learn, send = lanes.init(), lanes._learn, Emulators.send
+    replicas = Replicas(breakout(lag=1), [])
+    replicas.compile()
+    state, learn, send = replicas.init(), replicas._learn, Emulators.send
     emulating, learning = threading.Event(), threading.Event()
 
     def learn_once_emulating(*arguments):
@@ -108,14 +109,15 @@ def test_with_a_lag_learning_begins_while_the_emulators_play(monkeypatch):
         assert learning.wait(60)
         send(*arguments)
 
-    lanes._learn = learn_once_emulating
+    replicas._learn = learn_once_emulating
     monkeypatch.setattr(Emulators, "send", send_once_learning)
-    state, _ = lanes.advance(state)
+    state, _ = replicas.advance(state)
     assert state.updates == 1
-    lanes.close(state)
+    replicas.close(state)
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.slow
 def test_an_agent_learns_with_all_of_it_at_once(agent):
     config = config_for(agent, lag=1, half_batches=True, shards=2, network__dtype="bfloat16")
     assert jaxrl.evaluate(trained(config, probes.match_the_cue)[0], 200).mean() > 0.95
@@ -162,7 +164,7 @@ def test_environments_that_do_not_divide_are_refused():
 @pytest.mark.parametrize("more", [{}, {"seeds": "0,1", "half_batches": True}])
 def test_a_rollout_is_never_copied(more):
     settings = {"env.num_envs": 16, "agent.rollout_length": 2048, "agent.num_minibatches": 128}
-    lanes = Lanes(jaxrl.load_config("ppo/pong", settings | more), [])
-    lanes.compile()
-    play, learn = lanes._play.memory_analysis(), lanes._learn.memory_analysis()
+    replicas = Replicas(jaxrl.load_config("ppo/pong", settings | more), [])
+    replicas.compile()
+    play, learn = replicas._collect.memory_analysis(), replicas._learn.memory_analysis()
     assert max(play.temp_size_in_bytes, learn.temp_size_in_bytes) < play.output_size_in_bytes / 2

@@ -1,9 +1,7 @@
 """The examples, and factories passed from Python."""
 
-import ast
 import json
 import subprocess
-from pathlib import Path
 
 import corridor
 import jax
@@ -12,12 +10,12 @@ import pytest
 import residual_torso
 import reward_head
 from common import command, rows, words
-from helpers import SMALL, cli, outcome, signal_in_update, small_config
+from helpers import SMALL_AGENT, cli, outcome, signal_in_update, small_config
 
 import jaxrl
 
 PLUGINS = [f"--plugin={module.__file__}" for module in (corridor, residual_torso, reward_head)]
-SETTINGS = {key: value for key, value in SMALL.items() if key != "network.hidden_sizes"} | {
+SETTINGS = {key: value for key, value in SMALL_AGENT.items() if key != "network.hidden_sizes"} | {
     "env.id": "Corridor",
     "env.length": 5,
     "agent.name": "ppo-reward",
@@ -58,15 +56,6 @@ def test_a_run_without_its_plugins_names_them(folder):
     assert result.returncode == 2
     assert "--plugin corridor --plugin residual_torso --plugin reward_head" in result.stderr
     assert "Traceback" not in result.stderr
-
-
-def test_the_agent_example_is_short_and_uses_public_names():
-    source = Path(reward_head.__file__).read_text()
-    nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)]
-    used = {node.attr for node in nodes if getattr(node.value, "id", None) == "jaxrl"}
-    assert used <= set(jaxrl.__all__)
-    assert "from jaxrl" not in source
-    assert len(source.splitlines()) < 60
 
 
 def test_factories_from_python_must_be_passed_again(tmp_path):

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from helpers import skip_without_qt
 
 import jaxrl
@@ -27,6 +28,8 @@ def test_training_keeps_to_its_levels_and_evaluation_does_not():
     assert count_levels(config.replace({"env": config.env.for_evaluation()})) > 8
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_way_through_one_maze_is_learned():
     small = {"network.torso": "small", "agent.rollout_length": 32, "agent.num_minibatches": 2}
     config = one_maze(total_steps=8192, **small, **{"agent.gamma": 0.95})

@@ -7,7 +7,7 @@ from common import words
 from helpers import cli, contents, identical, keys, outcome, signal_in_update
 
 import jaxrl
-from jaxrl.runs import slices
+from jaxrl.runs.storage import slices
 
 # The ring goes round several times.
 DQN = {

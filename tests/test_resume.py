@@ -10,7 +10,7 @@ import soak
 from common import command, rows, summary, words
 from helpers import (
     BREAKOUT,
-    SMALL,
+    SMALL_AGENT,
     cli,
     contents,
     identical,
@@ -30,9 +30,10 @@ LSTM_AND_SEEDS = {"network.memory": "lstm", "seeds": "0,1"}
     [
         ("ppo/pong", BREAKOUT | LSTM_AND_SEEDS, signal.SIGTERM),
         ("ppo/pong", BREAKOUT | {"env.protocol": "sticky"}, signal.SIGINT),
-        ("ppo/pendulum", SMALL | {"eval_every": 1400, "eval_episodes": 2}, signal.SIGTERM),
+        ("ppo/pendulum", SMALL_AGENT | {"eval_every": 1400, "eval_episodes": 2}, signal.SIGTERM),
     ],
 )
+@pytest.mark.optimized
 def test_a_stopped_run_ends_as_an_unbroken_one(preset, settings, kind, tmp_path, short_generations):
     train = ["train", preset, *words(settings), "--out"]
     assert cli(*train, tmp_path / "whole").status == 0
@@ -50,6 +51,8 @@ def test_a_stopped_run_ends_as_an_unbroken_one(preset, settings, kind, tmp_path,
     assert [start["step"] for start in starts] == [0, stopped["steps"]]
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, short_generations, request):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     train = ["train", "ppo/pong", *words(BREAKOUT | {"total_steps": 3200}), "--out"]

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.episodes import keep_score, new_tally
-from jaxrl.moments import empty_moments, explained_variance, merge, moments, standardize
-from jaxrl.returns import ends_ahead, project, q_lambda
+from jaxrl.agents.reinforce import ends_ahead
+from jaxrl.core.moments import empty_moments, explained_variance, merge, moments, standardize
+from jaxrl.losses import categorical_projection, q_lambda
+from jaxrl.training.episodes import keep_score, new_tally
 
 
 @pytest.mark.parametrize(("discount", "expected"), [(1, [6.74, 7]), (0, [0.26, -2])])
@@ -33,7 +34,7 @@ def test_q_lambda_is_not_off_by_a_step():
 
 def test_a_projection_splits_between_atoms_and_clips_at_the_ends():
     returns, probabilities = jnp.array([-7, 0.5, 2]), jnp.array([0.1, 0.4, 0.5])
-    projected = project(returns, probabilities, jnp.array([-2.0, 0, 2]))
+    projected = categorical_projection(returns, probabilities, jnp.array([-2.0, 0, 2]))
     np.testing.assert_allclose(projected, [0.1, 0.3, 0.6], rtol=1e-6)
 
 

@@ -7,8 +7,8 @@ from common import rows, summary
 from helpers import fingerprints, scalars, small_config
 
 import jaxrl
-from jaxrl.runs.arrays import fingerprint
-from jaxrl.runs.checkpoints import Checkpoints
+from jaxrl.runs.storage.arrays import fingerprint
+from jaxrl.runs.storage.checkpoints import Checkpoints
 
 
 def steps_in(path, seed=3):
@@ -56,8 +56,8 @@ def test_tensorboard_reads_what_metrics_csv_holds(finished_run):
         assert events[name] == [(int(r["step"]), pytest.approx(float(r[name]))) for r in metrics]
 
 
-def test_intervals_and_threads_change_neither_weights_nor_episodes(finished_run, tmp_path):
-    config = small_config(env__threads=1, log_every=1, checkpoint_every=900, eval_every=0)
+def test_intervals_change_neither_weights_nor_episodes(finished_run, tmp_path):
+    config = small_config(log_every=1, checkpoint_every=900, eval_every=0)
     jaxrl.run(config, seeds=[3, 5], out=tmp_path)
     assert fingerprints(tmp_path) == fingerprints(finished_run)
     assert rows(tmp_path / "episodes.csv") == rows(finished_run / "episodes.csv")

@@ -9,8 +9,8 @@ from common import rows
 from helpers import cli, fingerprints, identical, signal_in_update, timesteps
 
 import jaxrl
-from jaxrl.agents.decisions import by_decision
-from jaxrl.envs.games import Game, batch_of
+from jaxrl.envs.native.games import Game, batch_of
+from jaxrl.extensions.skills.decisions import by_decision
 
 SKILL = """
 total_steps = 8192
@@ -131,6 +131,7 @@ def test_a_choice_is_held_between_decisions(files, saved, tmp_path):
     assert (1 + np.flatnonzero(np.diff(rooms, axis=0).any(1))).tolist() == [4, 8, 10, 11, 12]
 
 
+@pytest.mark.slow
 def test_a_manager_and_new_skills_learn_together(files, tmp_path):
     new = f"agent.skills={files / 'a.toml'},{files / 'b.toml'}"
     assert score(train(files, tmp_path, new, "agent.train_skills=true")) == 10
@@ -138,6 +139,7 @@ def test_a_manager_and_new_skills_learn_together(files, tmp_path):
     assert float(last["skill_0/share"]) + float(last["skill_1/share"]) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_code_steers_a_sub_policy_that_a_later_manager_can_use_frozen(files, tmp_path):
     (tmp_path / "all.toml").write_text(SKILL % [0, 1, 2, 3])
     code = "agent.code_size=2", "total_steps=40k"

@@ -9,8 +9,8 @@ from helpers import cli, outcome, play, random_actions, signal_in_update
 from learners import KEY, config_for, trained
 
 import jaxrl
-from jaxrl.envs import explore, spread
-from jaxrl.runs import slices
+from jaxrl.extensions.teams import explore, spread
+from jaxrl.runs.storage import slices
 
 
 def test_particles_pay_for_uncovered_landmarks_together_and_for_collisions_alone():
@@ -55,6 +55,7 @@ def opposite_tastes(settings):
 @pytest.mark.parametrize(
     ("agent", "independent", "score"), [("a2c", True, 1), ("dqn", True, 1), ("a2c", False, 0.5)]
 )
+@pytest.mark.slow
 def test_only_independent_learners_can_differ(agent, independent, score):
     policy, metrics = trained(config_for(agent, agent__independent=independent), opposite_tastes)
     returns = jaxrl.evaluate(policy, 200)

@@ -9,8 +9,8 @@ import pytest
 from helpers import fingerprints, identical, keys, small_config
 
 import jaxrl
-from jaxrl.envs import handles
-from jaxrl.runs.arrays import fingerprint
+from jaxrl.envs.host import handles
+from jaxrl.runs.storage.arrays import fingerprint
 
 TINY_PONG = {"total_steps": 96, "env.num_envs": 2, "agent.rollout_length": 16, "agent.epochs": 1}
 
@@ -23,6 +23,7 @@ TINY_PONG = {"total_steps": 96, "env.num_envs": 2, "agent.rollout_length": 16, "
         ("rainbow/cartpole", {"total_steps": 1500, "agent.gradient_steps": 2}),
     ],
 )
+@pytest.mark.optimized
 def test_every_way_to_train_gives_the_same_bits(preset, overrides, tmp_path):
     config, key = jaxrl.load_config(preset, overrides), jax.random.key(7)
     train = jax.jit(jaxrl.make_train(config))
@@ -52,6 +53,7 @@ def test_train_maps_over_keys_on_atari():
     assert not np.allclose(weights[0], weights[1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_fifty_runs_leak_no_threads_or_memory():
     overrides = TINY_PONG | {"total_steps": 4, "env.num_envs": 1, "agent.rollout_length": 4}
     train, process = jaxrl.make_train(jaxrl.load_config("ppo/pong", overrides)), psutil.Process()

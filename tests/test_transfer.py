@@ -8,11 +8,10 @@ import pytest
 from helpers import cli, identical, small_config
 
 import jaxrl
-from jaxrl.errors import InputError
-from jaxrl.runs.borrowing import borrow
-from jaxrl.training import Loop
+from jaxrl.core.errors import InputError
+from jaxrl.extensions.selfplay.duel import views
+from jaxrl.runs.loading import open_loop
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 KEY = jax.random.key(0)
 
 
@@ -55,10 +54,10 @@ def test_a_student_learns_its_teachers_play(player):
 @pytest.mark.parametrize("pool", [None, "random,self"])
 def test_a_pixel_student_is_advised_from_the_numbers_of_its_own_games(player, pool):
     settings = {"agent.teacher": str(player), "env.num_envs": 8, "env.pool": pool}
-    loop = Loop(borrow(jaxrl.load_config("ppo/duel-pixels", settings | {"env.frame_size": 16})))
-    state, rollout, _ = jax.jit(loop.collect)(jax.jit(loop.init)(KEY))
+    loop = open_loop(jaxrl.load_config("ppo/duel-pixels", settings | {"env.frame_size": 16}))
+    state, rollout, _ = jax.jit(loop.collect_from)(jax.jit(loop.init)(KEY))
     rallies = (state.env.game.courts if pool else state.env.game).position
-    numbers = jax.vmap(jaxrl.envs.duel.views.numbers)(rallies)
+    numbers = jax.vmap(views.numbers)(rallies)
     seen = state.timestep._replace(obs=numbers)
     expected, _ = jaxrl.load_policy(player).act({}, seen, KEY, greedy=True)
     advice = rollout.timesteps.info["advice"]
@@ -100,7 +99,7 @@ def test_what_does_not_fit_is_refused_with_the_cause(player, finished_run, tmp_p
         (["ppo/duel", "network.freeze_torso=true"], "does nothing with init_from"),
         (["ppo/duel", f"agent.teacher={finished_run}"], "was trained on CartPole-v1"),
         (["ppo/duel", "agent.teacher=scripted", "env.can_stay=false"], "needs env.can_stay"),
-        (["ppo/cartpole", "agent.teacher=scripted"], "need the built-in DuelPong"),
+        (["ppo/cartpole", "agent.teacher=scripted"], "needs the built-in DuelPong"),
         (
             [finished_run / "config.toml", "env.id=Acrobot-v1", f"init_from={finished_run}"],
             "torso has other shapes",

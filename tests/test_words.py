@@ -7,8 +7,8 @@ import pytest
 from helpers import cli
 
 import jaxrl
-from jaxrl.envs import captions, minigrid
-from jaxrl.envs.games import Game, batch_of
+from jaxrl.envs.native.games import Game, batch_of
+from jaxrl.extensions.language import captions, minigrid
 
 KEY = jax.random.key(0)
 
@@ -38,6 +38,7 @@ def test_padding_never_changes_the_output_and_the_words_order_does():
     assert np.isfinite(value(0, 0)).all()
 
 
+@pytest.mark.slow
 def test_a_reader_learns_to_pick_the_cell_that_is_named():
     def pointing(settings):
         def start(key):
@@ -59,6 +60,7 @@ def test_a_reader_learns_to_pick_the_cell_that_is_named():
     assert metrics["episode_return"][-1] > 0.9
 
 
+@pytest.mark.slow
 def test_minigrid_is_learned():
     settings = {"env.id": "MiniGrid-Empty-6x6-v0", "total_steps": 20_000}
     _, metrics = jaxrl.make_train(jaxrl.load_config("ppo/minigrid", settings))(KEY)
@@ -100,6 +102,8 @@ def test_the_advice_is_the_caption_that_earns_1():
     assert np.allclose(total, 1)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_actor_critic_improves_on_a_supervised_start(tmp_path):
     start, more = tmp_path / "start", tmp_path / "more"
     assert cli("train", "ppo/captions-start", "total_steps=12k", "--out", start).status == 0

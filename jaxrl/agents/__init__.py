@@ -1,70 +1,121 @@
 """The learning algorithms, one to a file."""
 
-from jaxrl import registry
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+
 from jaxrl.agents import a2c, ddpg, dqn, ppo, pqn, reinforce, sac, td3
-from jaxrl.agents.imitation import imitate
-from jaxrl.agents.independent import one_for_each_player
-from jaxrl.agents.manager import manage
-from jaxrl.agents.on_policy import ExtraLoss, OnPolicySettings
-from jaxrl.agents.reward_scaling import scale_rewards
-from jaxrl.errors import InputError
+from jaxrl.agents.common.objectives import Changes, ExtraLoss, Loss, Transform
+from jaxrl.agents.common.policy_gradients import PolicyGradientSettings
+from jaxrl.agents.common.reward_scaling import scale_rewards
+from jaxrl.core import extension, registry
+from jaxrl.core.errors import InputError
+from jaxrl.core.extension import Build, Hooks
+from jaxrl.core.settings import AgentSettings, Config, Factory
+from jaxrl.core.types import Agent, Env, Metrics, Tree
 from jaxrl.networks import Network
-from jaxrl.settings import Config
-from jaxrl.types import Agent, Env
+
+ALGORITHMS: dict[str, tuple[Callable[[Any, Env, Changes], Agent], type[AgentSettings]]] = {
+    "ppo": (ppo.make, ppo.PPOSettings),
+    "a2c": (a2c.make, a2c.A2CSettings),
+    "reinforce": (reinforce.make, reinforce.ReinforceSettings),
+    "dqn": (dqn.make, dqn.DQNSettings),
+    "pqn": (pqn.make, pqn.PQNSettings),
+    "ddpg": (ddpg.make, ddpg.DDPGSettings),
+    "td3": (td3.make, td3.TD3Settings),
+    "sac": (sac.make, sac.SACSettings),
+}
+
+
+def _built_in(config: Config, env: Env, changes: Changes | None = None) -> Agent:
+    """The algorithm whose settings the config's are, or are the nearest subclass of."""
+    makers = {settings: make for make, settings in ALGORITHMS.values()}
+    make = next((makers[cls] for cls in type(config.agent).__mro__ if cls in makers), None)
+    if make is None:
+        raise InputError(f"make_agent: agent {config.agent.name!r} extends no built-in agent")
+    for wrap in extension.each("wrap_algorithm"):
+        make = partial(wrap, make)
+    return make(config, env, changes or Changes())
+
 
 registry.components["agent"] |= {
-    "ppo": registry.Component(ppo.make, ppo.Settings),
-    "a2c": registry.Component(a2c.make, a2c.Settings),
-    "reinforce": registry.Component(reinforce.make, reinforce.Settings),
-    "dqn": registry.Component(dqn.make, dqn.Settings),
-    "pqn": registry.Component(pqn.make, pqn.Settings),
-    "ddpg": registry.Component(ddpg.make, ddpg.Settings),
-    "td3": registry.Component(td3.make, td3.Settings),
-    "sac": registry.Component(sac.make, sac.Settings),
+    name: registry.Component(_built_in, settings) for name, (_, settings) in ALGORITHMS.items()
 }
 
 
 def make_agent(
-    config: Config, env: Env, network: Network | None = None, extra_loss: ExtraLoss | None = None
+    config: Config,
+    env: Env,
+    network: Network | None = None,
+    extra_loss: ExtraLoss | None = None,
+    *,
+    loss: Loss | None = None,
+    loss_state: Tree = None,
+    update_loss_state: Callable[[Tree, Metrics], Tree] | None = None,
+    transform: Transform | None = None,
+    q_values: Callable[[jax.Array], jax.Array] | None = None,
+    optimizer: Factory | None = None,
 ) -> Agent:
-    """The built-in agent that the config names or extends, for a plug-in to build on.
+    """The built-in agent that the config names or extends, with any of these parts replaced.
 
-    `extra_loss(outputs, batch)` gives a loss for each row, to be added to the agent's own.
+    `loss(learner, batch)` gives a dict of terms, each with a number for every transition. The mean
+    of "loss" is minimised, and the mean of each term is logged. With replay, "error" is not logged
+    but sets the priorities, as "loss" does in its absence.
+
+    | Agents | `batch` | The networks of `learner` give |
+    | --- | --- | --- |
+    | `ppo`, `a2c`, `reinforce` | `Batch` | The outputs of `make_network` |
+    | `pqn` | `Batch` | A dict with "q", as [T, B, actions], and "features" |
+    | `dqn` | `Transitions` | [N, actions], or with `agent.atoms` [N, actions, atoms] |
+    | `ddpg`, `td3`, `sac` | `Transitions` | [critics, N], from observations and actions |
+
+    For the last three it is the critics' loss, and the actor keeps its own.
+
+    `loss_state` is the first value of `learner.state`. After each gradient step,
+    `update_loss_state(state, means)` gives the next, from the terms' means over the whole batch.
+
+    `transform(batch, key)` changes each whole minibatch before the loss sees it.
+
+    `q_values(outputs)` turns the outputs of `dqn` into a value for each action, to act by.
+
+    `optimizer(config)` gives an optax optimiser, as for `make_train`, whose own goes first.
+
+    `network` is from `make_network`, and `extra_loss(outputs, batch)` gives a [T, B] loss to add
+    to the agent's. Only `ppo`, `a2c` and `reinforce` take these two.
     """
-    component = registry.selected(config, "agent")
-    while component.plugin:
-        if component.extends is None:
-            raise InputError(f"make_agent: agent {config.agent.name!r} extends no built-in agent")
-        component = registry.find("agent", component.extends)
-    if issubclass(component.settings, OnPolicySettings):
-        return component.factory(config, env, network, extra_loss)
-    if network or extra_loss:
+    if (network or extra_loss) and not isinstance(config.agent, PolicyGradientSettings):
         raise InputError(
             "make_agent: only ppo, a2c and reinforce take a network or an extra_loss; "
-            f"to give {config.agent.name!r} a network of your own, register a torso"
+            f"give {config.agent.name!r} a loss, or for a network of your own, register a torso"
         )
-    return component.factory(config, env)
+    if q_values and not isinstance(config.agent, dqn.DQNSettings):
+        raise InputError(f"make_agent: only dqn takes q_values, and not {config.agent.name!r}")
+    changes = Changes(
+        network,
+        extra_loss,
+        loss,
+        loss_state,
+        update_loss_state,
+        transform,
+        q_values,
+        by_plugin=True,
+        keep_old_policy=bool(loss or transform),
+    )
+    config = config.with_factories(optimizer=config.factories.optimizer or optimizer)
+    return _built_in(config, env, changes)
 
 
-def build_agent(config: Config, env: Env) -> Agent:
+def build_agent(config: Config, env: Env, hooks: Sequence[Hooks] = ()) -> Agent:
     """The agent that a run of this config trains."""
-    if config.agent.independent:
-        return one_for_each_player(_build_player, config, env)
-    return _build_player(config, env)
+    build: Build = _build_plain
+    for wrap in (x.wrap_agent for x in hooks if x.wrap_agent):
+        build = partial(wrap, build)
+    return build(config, env)
 
 
-def teacher_of(config: Config) -> str | None:
-    """The player that must be loaded to teach, if any."""
-    teacher = config.agent.teacher if isinstance(config.agent, ppo.Settings) else None
-    return None if teacher == ppo.OWN_ADVICE else teacher
-
-
-def _build_player(config: Config, env: Env) -> Agent:
-    agent = manage(_build_one, config, env) if config.agent.skills else _build_one(config, env)
-    return imitate(agent, config, env) if config.agent.imitate else agent
-
-
-def _build_one(config: Config, env: Env) -> Agent:
+def _build_plain(config: Config, env: Env) -> Agent:
     agent = registry.factory(config, "agent")(config, env)
     if config.agent.normalize_rewards:
         return scale_rewards(agent, config.env.num_envs, config.agent.gamma)

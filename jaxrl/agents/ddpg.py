@@ -1,27 +1,39 @@
 """DDPG (Lillicrap et al. 2016). Discrete actions go through a Gumbel-softmax (Lowe et al. 2017)."""
 
-from typing import Literal, cast
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.actor_critics import ActorCritics, ActorCriticsSettings, State
-from jaxrl.agents.off_policy import Algorithm, Learn, Lesson, with_replay
+from jaxrl.agents.common.actor_critics import (
+    ActorCritics,
+    ActorCriticsSettings,
+    ActorCriticsState,
+    make_actor_critics,
+)
+from jaxrl.agents.common.objectives import Changes
+from jaxrl.agents.common.off_policy import Algorithm, Learn, Minibatch, make_off_policy
+from jaxrl.core.settings import Config
+from jaxrl.core.types import Agent, DiscreteSpec, Env, Explore, Key, Metrics, TimeStep, Tree
+from jaxrl.core.values import Fraction, NonNegative
 from jaxrl.networks.distributions import Categorical
 from jaxrl.networks.model import check_actions
-from jaxrl.settings import Config, Fraction, NonNegative
-from jaxrl.types import Agent, DiscreteSpec, Env, Explore, Key, Metrics, TimeStep, Tree
 
 LOGIT_PENALTY = 1e-3  # Keeps the softmax from saturating, where it would neither learn nor explore.
 
 
-class Settings(ActorCriticsSettings):
+class DDPGSettings(ActorCriticsSettings):
     noise: Literal["gaussian", "ou"] = "gaussian"
+    """The noise that explores: Gaussian, or Ornstein-Uhlenbeck."""
     noise_scale: NonNegative = 0.1
+    """The deviation of each step's new noise."""
     ou_theta: Fraction = 0.15
+    """The share of Ornstein-Uhlenbeck noise that fades in a step."""
 
-    def unread(self) -> dict[str, str]:
-        return super().unread() | ({} if self.noise == "ou" else {"agent.ou_theta": "agent.noise"})
+    def unused_keys(self) -> dict[str, str]:
+        return super().unused_keys() | (
+            {} if self.noise == "ou" else {"agent.ou_theta": "agent.noise"}
+        )
 
     def next_noise(self, noise: jax.Array, first: jax.Array, key: Key) -> jax.Array:
         """Ornstein-Uhlenbeck noise keeps most of its last value, except at an episode's start."""
@@ -31,37 +43,36 @@ class Settings(ActorCriticsSettings):
         return jnp.where(first[:, None], 0, (1 - self.ou_theta) * noise) + fresh
 
 
-def make(config: Config, env: Env) -> Agent:
-    check_actions(config, env)
-    parts = ActorCritics(config, env, critics=1)
-    discrete = isinstance(env.action_spec, DiscreteSpec)
-
-    def learn(state: State, lesson: Lesson) -> tuple[State, Metrics, jax.Array]:
-        batch = lesson.batch
+def ddpg(settings: DDPGSettings, parts: ActorCritics, discrete: bool) -> Algorithm:
+    def learn(
+        state: ActorCriticsState, minibatch: Minibatch
+    ) -> tuple[ActorCriticsState, Metrics, jax.Array]:
+        batch = minibatch.transitions
         next_outputs = parts.actor.apply(state.targets["actor"], batch.next_obs)
         if discrete:
             actions = jnp.stack([batch.action, next_outputs.argmax(-1)])
             action, next_action = jax.nn.one_hot(actions, parts.action_size)
-            lesson = lesson._replace(batch=batch._replace(action=action))
+            minibatch = minibatch._replace(transitions=batch._replace(action=action))
         else:
             next_action = jnp.tanh(next_outputs)
-        state, metrics, error = parts.fit_critics(state, lesson, next_action)
+        state, metrics, error = parts.fit_critics(state, minibatch, next_action)
 
         def loss(actor: Tree) -> tuple[jax.Array, None]:
             outputs = parts.actor.apply(actor, batch.obs)
-            action = Categorical(outputs).relaxed(lesson.key) if discrete else jnp.tanh(outputs)
+            action = Categorical(outputs).relaxed(minibatch.key) if discrete else jnp.tanh(outputs)
             q = parts.critics.apply(state.params["critics"], batch.obs, action)
             return (LOGIT_PENALTY * (outputs**2).mean() if discrete else 0) - q.mean(), None
 
-        state, actor_loss, _ = parts.descend(state, "actor", loss, lesson)
-        return parts.move_targets(state, lesson), metrics | {"actor_loss": actor_loss}, error
+        state, actor_loss, _ = parts.gradient_step(state, "actor", loss, minibatch, batch.obs)
+        return parts.move_targets(state, minibatch), metrics | {"actor_loss": actor_loss}, error
 
-    return with_replay(config, env, with_noisy_actor(parts, learn, discrete))
+    return with_noisy_actor(settings, parts, learn, discrete)
 
 
-def with_noisy_actor(parts: ActorCritics, learn: Learn, discrete: bool = False) -> Algorithm:
+def with_noisy_actor(
+    settings: DDPGSettings, parts: ActorCritics, learn: Learn, discrete: bool = False
+) -> Algorithm:
     """An algorithm whose deterministic actor explores with added noise."""
-    settings = cast(Settings, parts.settings)
 
     def sample(
         actor: Tree, noise: Tree, timestep: TimeStep, key: Key, step: jax.Array, explore: Explore
@@ -79,8 +90,16 @@ def with_noisy_actor(parts: ActorCritics, learn: Learn, discrete: bool = False) 
         parts.init,
         parts.policy,
         sample,
+        parts.predict,
         parts.observe,
         learn,
         "noiseless",
         lambda num_envs: jnp.zeros((num_envs, parts.action_size)),
     )
+
+
+def make(config: Config[DDPGSettings], env: Env, changes: Changes) -> Agent:
+    check_actions(config, env)
+    parts = make_actor_critics(config, env, changes, critics=1)
+    algorithm = ddpg(config.agent, parts, isinstance(env.action_spec, DiscreteSpec))
+    return make_off_policy(config, env, changes).agent(algorithm)

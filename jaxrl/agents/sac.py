@@ -1,31 +1,35 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
 
-from typing import cast
-
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.actor_critics import ActorCritics, ActorCriticsSettings, State
-from jaxrl.agents.off_policy import Algorithm, Lesson, with_replay
+from jaxrl import losses
+from jaxrl.agents.common.actor_critics import (
+    ActorCritics,
+    ActorCriticsSettings,
+    ActorCriticsState,
+    make_actor_critics,
+)
+from jaxrl.agents.common.objectives import Changes
+from jaxrl.agents.common.off_policy import Algorithm, Minibatch, make_off_policy
+from jaxrl.core.settings import Config
+from jaxrl.core.types import Agent, Env, Explore, Key, Metrics, TimeStep, Tree
+from jaxrl.core.values import Positive, Real
 from jaxrl.networks.distributions import Gaussian
 from jaxrl.networks.model import check_actions
-from jaxrl.settings import Config, Positive, Real
-from jaxrl.types import Agent, Env, Explore, Key, Metrics, TimeStep, Tree
 
 LOG_STD_RANGE = (-20, 2)
 
 
-class Settings(ActorCriticsSettings):
+class SACSettings(ActorCriticsSettings):
     initial_temperature: Positive = 1.0
+    """The first weight of the entropy."""
     entropy_per_action: Real = -1.0
+    """The target entropy, for each dimension of an action."""
 
 
-def make(config: Config, env: Env) -> Agent:
-    check_actions(config, env, discrete=False)
-    settings = cast(Settings, config.agent)
-    parts = ActorCritics(config, env, critics=2, outputs_per_action=2)
-
-    def init(key: Key) -> State:
+def sac(settings: SACSettings, parts: ActorCritics) -> Algorithm:
+    def init(key: Key) -> ActorCriticsState:
         return parts.init(key, ("critics",), log_temperature=jnp.log(settings.initial_temperature))
 
     def gaussian(actor: Tree, obs: Tree) -> Gaussian:
@@ -38,24 +42,35 @@ def make(config: Config, env: Env) -> Agent:
         policy = gaussian(actor, timestep.obs)
         return jnp.tanh(policy.sample(key) if explore == Explore.TRAINING else policy.mean), memory
 
-    def learn(state: State, lesson: Lesson) -> tuple[State, Metrics, jax.Array]:
-        batch, (next_key, actor_key) = lesson.batch, jax.random.split(lesson.key)
+    def learn(
+        state: ActorCriticsState, minibatch: Minibatch
+    ) -> tuple[ActorCriticsState, Metrics, jax.Array]:
+        batch, (next_key, actor_key) = minibatch.transitions, jax.random.split(minibatch.key)
         temperature = jnp.exp(state.params["log_temperature"])
         next_action, log_prob = gaussian(state.params["actor"], batch.next_obs).squashed(next_key)
         state, metrics, error = parts.fit_critics(
-            state, lesson, next_action, bonus=-temperature * log_prob
+            state, minibatch, next_action, bonus=-temperature * log_prob
         )
 
         def actor_loss(actor: Tree) -> tuple[jax.Array, jax.Array]:
             action, log_prob = gaussian(actor, batch.obs).squashed(actor_key)
             q = parts.critics.apply(state.params["critics"], batch.obs, action).min(0)
-            return (temperature * log_prob - q).mean(), -log_prob.mean()
+            return losses.soft_actor_loss(q, log_prob, temperature).mean(), -log_prob.mean()
 
-        state, loss, entropy = parts.descend(state, "actor", actor_loss, lesson)
-        excess = entropy - settings.entropy_per_action * parts.action_size
-        state, _, _ = parts.descend(state, "log_temperature", lambda x: (x * excess, None), lesson)
+        state, loss, entropy = parts.gradient_step(state, "actor", actor_loss, minibatch, batch.obs)
+
+        def temperature_loss(log_temperature: jax.Array) -> tuple[jax.Array, None]:
+            target = settings.entropy_per_action * parts.action_size
+            return losses.temperature_loss(log_temperature, entropy, target), None
+
+        state, _, _ = parts.gradient_step(state, "log_temperature", temperature_loss, minibatch)
         metrics |= {"actor_loss": loss, "entropy": entropy, "temperature": temperature}
-        return parts.move_targets(state, lesson), metrics, error
+        return parts.move_targets(state, minibatch), metrics, error
 
-    algorithm = Algorithm(init, parts.policy, sample, parts.observe, learn, "mean")
-    return with_replay(config, env, algorithm)
+    return Algorithm(init, parts.policy, sample, parts.predict, parts.observe, learn, "mean")
+
+
+def make(config: Config[SACSettings], env: Env, changes: Changes) -> Agent:
+    check_actions(config, env, discrete=False)
+    parts = make_actor_critics(config, env, changes, critics=2, outputs_per_action=2)
+    return make_off_policy(config, env, changes).agent(sac(config.agent, parts))

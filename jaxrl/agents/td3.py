@@ -1,47 +1,55 @@
 """TD3 (Fujimoto et al. 2018): DDPG with twin critics, smoothed targets and a delayed actor."""
 
-from typing import cast
-
 import jax
 import jax.numpy as jnp
 
 from jaxrl.agents import ddpg
-from jaxrl.agents.actor_critics import ActorCritics, State
-from jaxrl.agents.off_policy import Lesson, with_replay
+from jaxrl.agents.common.actor_critics import ActorCritics, ActorCriticsState, make_actor_critics
+from jaxrl.agents.common.objectives import Changes
+from jaxrl.agents.common.off_policy import Algorithm, Minibatch, make_off_policy
+from jaxrl.core.settings import Config
+from jaxrl.core.types import Agent, Env, Metrics, Tree
+from jaxrl.core.values import NonNegative, Size
 from jaxrl.networks.model import check_actions
-from jaxrl.settings import Config, NonNegative, Size
-from jaxrl.types import Agent, Env, Metrics, Tree
 
 
-class Settings(ddpg.Settings):
+class TD3Settings(ddpg.DDPGSettings):
     target_period: Size = 2
     actor_period: Size = 2
+    """Gradient steps of the critics for each of the actor."""
     target_noise: NonNegative = 0.2
+    """The deviation of the noise that smooths the next action."""
     target_noise_clip: NonNegative = 0.5
+    """The bound of that noise."""
 
 
-def make(config: Config, env: Env) -> Agent:
-    check_actions(config, env, discrete=False)
-    settings, parts = cast(Settings, config.agent), ActorCritics(config, env, critics=2)
-
-    def learn(state: State, lesson: Lesson) -> tuple[State, Metrics, jax.Array]:
-        batch = lesson.batch
-        noise = settings.target_noise * jax.random.normal(lesson.key, batch.action.shape)
+def td3(settings: TD3Settings, parts: ActorCritics) -> Algorithm:
+    def learn(
+        state: ActorCriticsState, minibatch: Minibatch
+    ) -> tuple[ActorCriticsState, Metrics, jax.Array]:
+        batch = minibatch.transitions
+        noise = settings.target_noise * jax.random.normal(minibatch.key, batch.action.shape)
         noise = jnp.clip(noise, -settings.target_noise_clip, settings.target_noise_clip)
         next_action = jnp.tanh(parts.actor.apply(state.targets["actor"], batch.next_obs))
         state, metrics, error = parts.fit_critics(
-            state, lesson, jnp.clip(next_action + noise, -1, 1)
+            state, minibatch, jnp.clip(next_action + noise, -1, 1)
         )
 
-        def improve_actor(state: State) -> State:
+        def improve_actor(state: ActorCriticsState) -> ActorCriticsState:
             def loss(actor: Tree) -> tuple[jax.Array, None]:
                 action = jnp.tanh(parts.actor.apply(actor, batch.obs))
                 q = parts.critics.apply(state.params["critics"], batch.obs, action)
                 return -q[0].mean(), None
 
-            return parts.descend(state, "actor", loss, lesson)[0]
+            return parts.gradient_step(state, "actor", loss, minibatch, batch.obs)[0]
 
-        state = lesson.every(settings.actor_period, improve_actor, state)
-        return parts.move_targets(state, lesson), metrics, error
+        state = minibatch.every(settings.actor_period, improve_actor, state)
+        return parts.move_targets(state, minibatch), metrics, error
 
-    return with_replay(config, env, ddpg.with_noisy_actor(parts, learn))
+    return ddpg.with_noisy_actor(settings, parts, learn)
+
+
+def make(config: Config[TD3Settings], env: Env, changes: Changes) -> Agent:
+    check_actions(config, env, discrete=False)
+    parts = make_actor_critics(config, env, changes, critics=2)
+    return make_off_policy(config, env, changes).agent(td3(config.agent, parts))

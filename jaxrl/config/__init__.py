@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxrl.config.checking import Layers, R, resolve, resolve_fit
+from jaxrl.config.checking import Layers, R, resolve
 from jaxrl.config.determinism import request_determinism
 from jaxrl.config.files import read_layers
-from jaxrl.errors import InputError
-from jaxrl.models.contract import FitConfig
-from jaxrl.settings import Config, flatten
+from jaxrl.core import extension
+from jaxrl.core.errors import InputError
+from jaxrl.core.extension import RunKind
+from jaxrl.core.settings import Config, RunSettings, flatten
 
 
 def load_config(
@@ -17,22 +18,27 @@ def load_config(
 ) -> Config:
     """Reads a preset or a TOML file, applies overrides by dotted key, and checks the result."""
     name, layers = read_layers(source)
-    if is_of_a_model(layers):
-        raise InputError(f"{source} is for a model, not an agent: see jaxrl fit and load_model")
-    return _load(resolve, name, layers, overrides)
+    if kind := other_kind(layers):
+        raise InputError(f"{source} is for {kind.noun}, not an agent: {kind.advice}")
+    return load(resolve, name, layers, overrides)
 
 
-def load_fit_config(
+def load_any_config(
     source: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
-) -> FitConfig:
-    return _load(resolve_fit, *read_layers(source), overrides)
+) -> RunSettings:
+    """Of an agent, or of another kind of run."""
+    name, layers = read_layers(source)
+    kind = other_kind(layers)
+    return load(kind.resolve if kind else resolve, name, layers, overrides)
 
 
-def is_of_a_model(layers: Layers) -> bool:
-    return any("model.name" in layer for layer in layers)
+def other_kind(layers: Layers) -> RunKind | None:
+    """The kind of run that these settings are for, unless it is an agent's training."""
+    kinds = extension.each("run_kind")
+    return next((kind for kind in kinds if any(kind.selector in x for x in layers)), None)
 
 
-def _load(
+def load(
     check: Callable[[Layers], R], name: str, layers: Layers, overrides: Mapping[str, Any] | None
 ) -> R:
     config = check([{"label": name}, *layers, flatten(dict(overrides or {}))])
@@ -45,6 +51,5 @@ def _load(
 def override(config: Config, overrides: Mapping[str, Any]) -> Config:
     """A copy with these keys changed, checked as `load_config` checks them."""
     changed = resolve([config.flat(), overrides])
-    changed._source, changed._factories = config._source, config._factories
-    changed._skills = config._skills
-    return changed
+    changed._source = config._source
+    return changed.with_factories(**config.factories._asdict())

@@ -11,24 +11,9 @@ from typing import Any
 import jax
 
 from jaxrl.config import override
-from jaxrl.errors import InputError, unknown
-from jaxrl.settings import Config, RunSettings
-
-# These never change the trained weights.
-FREE_KEYS = {
-    "label",
-    "data",  # A fit compares the files themselves.
-    "log_every",
-    "eval_every",
-    "eval_episodes",
-    "checkpoint_every",
-    "checkpoint_seconds",
-    "keep_checkpoints",
-    "wandb_project",
-    "env.threads",
-    "env.processes",
-    "agent.evaluation_epsilon",
-}
+from jaxrl.config.checking import unknown_key
+from jaxrl.core.errors import InputError
+from jaxrl.core.settings import Config, RunSettings
 
 Point = dict[str, float]  # One value for each swept key.
 
@@ -36,7 +21,7 @@ Point = dict[str, float]  # One value for each swept key.
 def differences(saved: RunSettings, asked: RunSettings, ignored: Iterable[str] = ()) -> list[str]:
     """A phrase for each setting that makes `asked` another run than `saved`."""
     old, new = saved.flat(), asked.flat()
-    keys = (old.keys() | new.keys()) - FREE_KEYS - set(ignored)
+    keys = (old.keys() | new.keys()) - asked.free_keys - set(ignored)
     return [
         f"{key} is {old.get(key)} there and {new.get(key)} here"
         for key in sorted(keys)
@@ -48,7 +33,7 @@ def settings_digest(config: RunSettings, sweep: list[Point]) -> str:
     """The same for a longer run, or one with other intervals, so that it finds its beginning."""
     # Without defaults, a setting that a later release adds does not rename old runs.
     chosen = config.flat(exclude_defaults=True)
-    fixed = {key: chosen[key] for key in chosen.keys() - FREE_KEYS - {"total_steps"}}
+    fixed = {key: chosen[key] for key in chosen.keys() - config.free_keys - {"total_steps"}}
     return hashlib.sha256(json.dumps([fixed, sweep], sort_keys=True).encode()).hexdigest()[:8]
 
 
@@ -60,8 +45,8 @@ def folder_name(config: Config, sweep: list[Point]) -> str:
 def check_sweepable(config: Config, key: str) -> None:
     values = config.flat()
     if key not in values:
-        raise unknown("key", key, values)
-    if cause := config.unread().get(key):
+        raise unknown_key(key, values)
+    if cause := config.unused_keys().get(key):
         raise InputError(f"{key} does nothing with {cause} = {values[cause]}")
     sweepable = [name for name, value in values.items() if "." in name and type(value) is float]
     if key not in sweepable:

@@ -1,18 +1,18 @@
 """From layers of raw settings to a checked Config."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-import jaxrl.agents
-import jaxrl.models  # noqa: F401 (these register themselves)
-from jaxrl import registry
+import jaxrl.agents  # noqa: F401 (registers them)
+from jaxrl.core import registry
+from jaxrl.core.errors import InputError, nearest
+from jaxrl.core.extension import extended
+from jaxrl.core.registry import SELECTORS
+from jaxrl.core.settings import Config, EnvSettings, RunSettings, Settings, flatten
+from jaxrl.core.values import Count
 from jaxrl.envs import find_id
-from jaxrl.errors import InputError, unknown
-from jaxrl.models.contract import FitConfig
-from jaxrl.registry import SELECTORS, Kind
-from jaxrl.settings import Config, Count, EnvSettings, RunSettings, Settings, flatten
 
 S = TypeVar("S", bound=Settings)
 R = TypeVar("R", bound=RunSettings)
@@ -22,23 +22,13 @@ Layers = Iterable[Mapping[str, Any]]  # Later layers win.
 
 
 def resolve(layers: Layers) -> Config:
-    values, set_in = _merge(layers, DEFAULTS)
+    values, set_in = merge(layers, DEFAULTS)
     if "env.id" not in values:
         raise InputError('env.id is not set: name a game, or a preset as in base = "ppo/atari"')
-    return _without_unread(_build(Config, ["env", "agent", "network"], values), set_in)
+    return without_unused(build(Config, ["env", "agent", "network"], values), set_in)
 
 
-def resolve_fit(layers: Layers) -> FitConfig:
-    values, set_in = _merge(layers, {})
-    if "model.name" not in values:
-        raise InputError("model.name is not set: jaxrl fit takes a model's preset, as ram/best is")
-    kinds: list[Kind] = ["model"]
-    if _model("model", values["model.name"]).takes_torso:  # type: ignore[attr-defined]
-        kinds, values = ["model", "network"], {"network.torso": "small"} | values
-    return _without_unread(_build(FitConfig, kinds, values), set_in)
-
-
-def _merge(layers: Layers, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+def merge(layers: Layers, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
     """The values, and the layer in which each was set."""
     set_in: dict[str, int] = {}
     for index, layer in enumerate(layers):
@@ -47,8 +37,9 @@ def _merge(layers: Layers, values: dict[str, Any]) -> tuple[dict[str, Any], dict
     return values, set_in
 
 
-def _build(layout: type[R], kinds: list[Kind], values: dict[str, Any]) -> R:
-    models = {kind: _model(kind, values[f"{kind}.{SELECTORS[kind]}"]) for kind in kinds}
+def build(layout: type[R], kinds: list[str], values: dict[str, Any]) -> R:
+    layout = extended(layout)
+    models = {kind: settings_class(kind, values[f"{kind}.{SELECTORS[kind]}"]) for kind in kinds}
     top = [key for key in layout.model_fields if key not in SELECTORS]
     known = top + [f"{kind}.{key}" for kind, model in models.items() for key in model.model_fields]
     _check_keys(values, known, kinds)
@@ -59,10 +50,10 @@ def _build(layout: type[R], kinds: list[Kind], values: dict[str, Any]) -> R:
     return config
 
 
-def _without_unread(config: R, set_in: Mapping[str, int]) -> R:
+def without_unused(config: R, set_in: Mapping[str, int]) -> R:
     """Drops what a later layer made the run ignore, and refuses what was set in vain."""
     values, chosen = config.flat(), config.flat(exclude_defaults=True)
-    for key, cause in config.unread().items():
+    for key, cause in config.unused_keys().items():
         if key not in chosen:
             continue
         if set_in[key] >= set_in.get(cause, 0):
@@ -72,8 +63,8 @@ def _without_unread(config: R, set_in: Mapping[str, int]) -> R:
     return config
 
 
-def _model(kind: Kind, name: Any) -> type[Settings]:
-    return registry.find(kind, str(name)).settings
+def settings_class(kind: str, name: Any) -> type[Settings]:
+    return extended(registry.find(kind, str(name)).settings)
 
 
 def _overlay(values: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
@@ -84,7 +75,7 @@ def _overlay(values: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     for kind, name in SELECTORS.items():
         old, new = values.get(f"{kind}.{name}"), layer.get(f"{kind}.{name}")
         if old is not None and new is not None and old != new:
-            before, after = _model(kind, old), _model(kind, new)
+            before, after = settings_class(kind, old), settings_class(kind, new)
             stale |= {f"{kind}.{key}" for key in before.model_fields.keys() - after.model_fields}
             if kind == "env":
                 stale.add("target_return")
@@ -93,12 +84,13 @@ def _overlay(values: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in stale} | layer
 
 
-def _check_keys(values: dict[str, Any], known: list[str], kinds: list[Kind]) -> None:
+def _check_keys(values: dict[str, Any], known: list[str], kinds: list[str]) -> None:
     for key in values:
         if key in known:
             continue
         if (table := key.partition(".")[0]) in SELECTORS and table not in kinds:
-            subject = values["model.name"] if "model" in kinds else "training an agent"
+            main = f"{kinds[0]}.{SELECTORS[kinds[0]]}"
+            subject = "training an agent" if "agent" in kinds else values[main]
             raise InputError(f"{key} does not apply to {subject}")
         for kind in kinds:
             selector, name = SELECTORS[kind], key.removeprefix(f"{kind}.")
@@ -106,12 +98,25 @@ def _check_keys(values: dict[str, Any], known: list[str], kinds: list[Kind]) -> 
                 raise InputError(f"{key} is a table of settings; did you mean '{key}.{selector}'?")
             if f"{kind}.{key}" in known:
                 raise InputError(f"unknown key {key!r}; did you mean '{kind}.{key}'?")
-            others = registry.components[kind].values()
-            if name != key and any(name in other.settings.model_fields for other in others):
+            others = set(registry.components[kind].values())
+            if name != key and any(
+                name in extended(other.settings).model_fields for other in others
+            ):
                 raise InputError(f"{key} does not apply to {values[f'{kind}.{selector}']}")
         if (name := key.rpartition(".")[2]) in known:
             raise InputError(f"unknown key {key!r}; did you mean {name!r}, above any [table]?")
-        raise unknown("key", key, known)
+        raise unknown_key(key, known)
+
+
+def unknown_key(key: str, known: Collection[str]) -> InputError:
+    """Compares names without their table, which would make any two keys look alike."""
+    table, _, name = key.rpartition(".")
+    own_table_last = sorted(known, key=lambda other: other.rpartition(".")[0] == table)
+    by_name = {other.rpartition(".")[2]: other for other in own_table_last}
+    by_initials = {"".join(x[0] for x in k.split("_")): k for k in by_name if "_" in k}
+    close = by_initials.get(name) or nearest(name, by_name)
+    advice = f"did you mean {by_name[close]!r}?" if close else "jaxrl show lists the keys"
+    return InputError(f"unknown key {key!r}; {advice}")
 
 
 def env_settings(id: str, **settings: Any) -> EnvSettings:
@@ -125,7 +130,7 @@ def read_count(name: str, text: str) -> int:
         raise InputError(f"{name} {text} should be a count, such as 5000 or 10M") from None
 
 
-def _section(kind: Kind, model: type[S], values: Mapping[str, Any]) -> S:
+def _section(kind: str, model: type[S], values: Mapping[str, Any]) -> S:
     prefix = f"{kind}."
     own = {key.removeprefix(prefix): x for key, x in values.items() if key.startswith(prefix)}
     return _validate(model, own, prefix)
@@ -136,7 +141,7 @@ def _validate(model: type[S], values: dict[str, Any], prefix: str = "") -> S:
         return model(**values)
     except ValidationError as errors:
         error = errors.errors()[0]
-        cause = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        cause = str(error["ctx"]["error"]) if error["type"] == "value_error" else error["msg"]
         if not error["loc"]:
             raise InputError(cause) from None
         key = str(error["loc"][0])

@@ -10,8 +10,8 @@ from typing import Any
 
 import tomli_w
 
-from jaxrl.errors import InputError, unknown
-from jaxrl.settings import RunSettings, flatten
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.settings import RunSettings, flatten
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package, and a checkout has them beside it.
@@ -65,10 +65,9 @@ def _read(path: Path) -> dict[str, Any]:
     # Python's True and False are no TOML, but nobody means anything else by them.
     text = _TEXT_OR_BOOLEAN.sub(lambda match: match[1] or match[2].lower(), text)
     try:
-        return flatten(tomllib.loads(text))
+        return flatten(tomllib.loads(text + "\n"))  # So that an error at the end has a line.
     except tomllib.TOMLDecodeError as error:
-        cause = str(error).replace("at end of document", f"at line {len(text.splitlines())}")
-        raise InputError(f"{path}: TOML is expected, and this is not: {cause}") from None
+        raise InputError(f"{path}: TOML is expected, and this is not: {error}") from None
 
 
 def to_toml(config: RunSettings) -> str:

@@ -6,26 +6,13 @@ from functools import partial
 
 import gymnasium
 
-from jaxrl import registry
-from jaxrl.envs import (
-    atari,
-    captions,
-    classic,
-    control,
-    doom,
-    duel,
-    explore,
-    gymnasium_games,
-    gymnax_games,
-    minigrid,
-    procgen,
-    spread,
-)
-from jaxrl.envs.pools import PoolSettings, task_ids
-from jaxrl.envs.teams import TeamSettings
-from jaxrl.errors import InputError, nearest
-from jaxrl.settings import Config, EnvSettings
-from jaxrl.types import Env
+from jaxrl.core import registry
+from jaxrl.core.errors import InputError, nearest
+from jaxrl.core.settings import Config, EnvSettings, Factory
+from jaxrl.core.types import Env
+from jaxrl.envs import atari, control, doom, gymnasium_games, gymnax_games, procgen
+from jaxrl.envs.host.pools import PoolSettings, task_ids
+from jaxrl.envs.native import classic
 
 for _family, _component in {
     "atari": registry.Component(atari.make, atari.Settings),
@@ -33,7 +20,6 @@ for _family, _component in {
     "box2d": registry.Component(control.make, PoolSettings),
     "mujoco.gym": registry.Component(control.make_mujoco, PoolSettings),
     "vizdoom": registry.Component(doom.make, doom.Settings),
-    "minigrid": registry.Component(minigrid.make, minigrid.Settings),
     "procgen": registry.Component(procgen.make, procgen.Settings),
 }.items():
     registry.components["env"] |= dict.fromkeys(task_ids(_family), _component)
@@ -42,10 +28,6 @@ for _id in doom.UNPLAYABLE:
 registry.components["env"] |= dict.fromkeys(
     classic.GAMES, registry.Component(control.make_twin, control.TwinSettings)
 )
-registry.components["env"][duel.ID] = registry.Component(duel.make, duel.Settings)
-registry.components["env"][spread.ID] = registry.Component(spread.make, spread.Settings)
-registry.components["env"][explore.ID] = registry.Component(explore.make, TeamSettings)
-registry.components["env"][captions.ID] = registry.Component(captions.make, captions.Settings)
 registry.env_prefixes[gymnasium_games.PREFIX] = registry.Component(
     gymnasium_games.make, gymnasium_games.Settings
 )
@@ -64,7 +46,8 @@ def find_id(name: str) -> str:
     if plain not in spellings:
         stems = {re.sub(r"-v\d+$", "", id): id for id in sorted(known)}
         stem = re.sub(r"(?i)^ALE/|(NoFrameskip|Deterministic|-ram)?-v\d+$", "", name)
-        raise InputError(f"unknown env.id {name!r}; did you mean {stems[nearest(stem, stems)]!r}?")
+        offer = f"; did you mean {stems[close]!r}?" if (close := nearest(stem, stems)) else ""
+        raise InputError(f"unknown env.id {name!r}{offer}")
     return spellings[plain]
 
 
@@ -72,7 +55,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower())
 
 
-def from_factory(factory: registry.Factory, settings: EnvSettings) -> Env:
+def from_factory(factory: Factory, settings: EnvSettings) -> Env:
     """A factory may also make one Gymnasium environment, and then need not take the settings."""
     of_gymnasium = isinstance(factory, type) and issubclass(factory, gymnasium.Env)
     bare = of_gymnasium or not inspect.signature(factory).parameters

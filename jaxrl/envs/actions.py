@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.errors import InputError
-from jaxrl.types import ActionSpec, DiscreteSpec, one_action
+from jaxrl.core.errors import InputError
+from jaxrl.core.types import ActionSpec, DiscreteSpec, one_action
 
 
 def checked_actions(actions: jax.Array, axes: tuple[int, ...], spec: ActionSpec) -> jax.Array:

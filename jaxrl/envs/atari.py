@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
+from jaxrl.core.errors import InputError
+from jaxrl.core.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.core.values import AS_LIST, DISTINCT, OR_NONE, Index, Integer
 from jaxrl.envs import silhouettes
-from jaxrl.envs.bridge import bridge
-from jaxrl.envs.emulators import Fields, Simulator
-from jaxrl.envs.pools import PoolSettings, build_pool, task_spec
-from jaxrl.errors import InputError
-from jaxrl.settings import AS_LIST, DISTINCT, OR_NONE, EnvSettings, Index, Integer, OptionalName
-from jaxrl.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.envs.host.bridge import bridge
+from jaxrl.envs.host.emulators import Fields, Simulator
+from jaxrl.envs.host.pools import PoolSettings, build_pool, task_spec
 
 FRAME_SIZE = 84
 STACK = 4
@@ -43,23 +43,21 @@ FrameSize = Annotated[Integer, Field(ge=8, le=160)]
 
 class Settings(PoolSettings):
     protocol: Literal["classic", "sticky"] = "classic"
+    """The rules: classic has random starts and ends an episode with each life; sticky
+    repeats a quarter of the actions."""
     observation: Literal["pixels", "ram", "pair", "difference"] = "pixels"
+    """A stack of four grey frames, the 128 bytes of RAM, or silhouettes of the last two frames."""
     frame_size: FrameSize = FRAME_SIZE
+    """The height and width of the frames."""
     actions: Annotated[Annotated[tuple[Index, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
-    model: OptionalName = None  # Training plays inside it, and evaluation plays the game.
+    """A subset of the game's actions, such as 2,3."""
 
     @model_validator(mode="after")
     def _frames_are_seen(self) -> "Settings":
         if self.observation != "pixels" and self.frame_size != FRAME_SIZE:
             seen = "RAM" if self.observation == "ram" else f"a {self.observation}"
             raise ValueError(f"env.frame_size does nothing for {seen}: leave it at {FRAME_SIZE}")
-        if self.model and self.observation != "ram":
-            raise ValueError("env.model needs env.observation = ram")
         return self
-
-
-def model_of(settings: EnvSettings) -> str | None:
-    return settings.model if isinstance(settings, Settings) else None
 
 
 def decode(

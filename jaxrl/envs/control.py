@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from pydantic import model_validator
 
-from jaxrl.envs.bridge import bridge
-from jaxrl.envs.classic import GAMES
-from jaxrl.envs.emulators import Fields, Simulator
-from jaxrl.envs.games import batch_of
-from jaxrl.envs.pools import PoolSettings, build_pool, task_spec
-from jaxrl.errors import InputError
-from jaxrl.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env, Tree
+from jaxrl.core.errors import InputError
+from jaxrl.core.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env, Tree
+from jaxrl.envs.host.bridge import bridge
+from jaxrl.envs.host.emulators import Fields, Simulator
+from jaxrl.envs.host.pools import PoolSettings, build_pool, task_spec
+from jaxrl.envs.native.classic import GAMES
+from jaxrl.envs.native.games import batch_of
 
 # Only the time limit ends these.
 FIXED_LENGTH = ("Pendulum", "HalfCheetah", "HumanoidStandup", "Pusher", "Reacher", "Swimmer")
@@ -25,6 +25,7 @@ class TwinSettings(PoolSettings):
     """Of a task that is also written in JAX."""
 
     backend: Literal["envpool", "jax"] = "envpool"
+    """With jax, the task never calls the host. It moves as envpool's does, from other starts."""
 
     @model_validator(mode="after")
     def _threads_are_used(self) -> "TwinSettings":

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.core.values import OptionalNames, Real
 from jaxrl.envs.atari import FRAME_SIZE, FrameSize
-from jaxrl.envs.bridge import bridge
-from jaxrl.envs.emulators import Fields, Simulator
-from jaxrl.envs.pools import PoolSettings, pool_builder, task_spec
-from jaxrl.envs.remote import Remote
-from jaxrl.errors import InputError, unknown
-from jaxrl.settings import OptionalNames, Real
-from jaxrl.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.envs.host.bridge import bridge
+from jaxrl.envs.host.emulators import Fields, Simulator
+from jaxrl.envs.host.pools import PoolSettings, pool_builder, task_spec
+from jaxrl.envs.host.remote import Remote
 
 FRAME_SKIP, FRAMES_PER_SECOND = 4, 35
 DEFAULT_FRAMES = 2100
@@ -35,14 +35,21 @@ DISPLAY = "\nscreen_resolution = RES_160X120\nscreen_format = GRAY8\n"
 
 class Settings(PoolSettings):
     frame_size: FrameSize = FRAME_SIZE
+    """The height and width of the screen."""
     actions: OptionalNames = None
+    """The buttons of each action, such as ATTACK,MOVE_LEFT+SPEED; each button alone, if unset."""
     kill_reward: Real = 1.0
+    """What the learner is paid for a kill."""
     hit_reward: Real = 0.0
+    """What it is paid for a hit."""
     shot_reward: Real = 0.0
+    """What it is paid for using ammunition."""
     pickup_reward: Real = 0.0
+    """What it is paid for any gain of ammunition or health."""
     death_reward: Real = 0.0
+    """What it is paid for dying."""
 
-    def unread(self) -> dict[str, str]:
+    def unused_keys(self) -> dict[str, str]:
         keys = [f"env.{key}" for key in type(self).model_fields if key.endswith("_reward")]
         return dict.fromkeys(keys, "env.id") if self.id in ONE_MONSTER else {}
 

@@ -10,27 +10,29 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.settings import EnvSettings
+from jaxrl.core.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env
+from jaxrl.core.values import Integer
 from jaxrl.envs import control
-from jaxrl.envs.bridge import bridge
-from jaxrl.envs.emulators import Simulator
-from jaxrl.envs.gymnasium_pool import GymnasiumPool, as_arrays
-from jaxrl.envs.remote import Remotes
-from jaxrl.errors import InputError, unknown
-from jaxrl.settings import EnvSettings, Integer
-from jaxrl.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env
+from jaxrl.envs.host.bridge import bridge
+from jaxrl.envs.host.emulators import Simulator
+from jaxrl.envs.host.gymnasium_pool import GymnasiumPool, as_arrays
+from jaxrl.envs.host.remote import Remotes
 
 PREFIX = "gymnasium:"
 
 
 class Settings(EnvSettings):
-    processes: Annotated[Integer, Field(ge=0, le=1024)] = 0  # 0 is this one.
+    processes: Annotated[Integer, Field(ge=0, le=1024)] = 0
+    """Subprocesses that step the environments; with 0, this process does."""
 
 
 def make(settings: Settings) -> Env:
     # Only a registered name: Gymnasium's "module:name" would let a run's folder import code.
     if (spec := gymnasium.registry.get(settings.id.removeprefix(PREFIX))) is None:
-        mistyped = unknown("env.id", settings.id, [PREFIX + name for name in gymnasium.registry])
-        raise InputError(f"{mistyped} For your own, give --plugin the module that registers it")
+        mistyped = unknown("env.id", settings.id.removeprefix(PREFIX), gymnasium.registry, PREFIX)
+        raise InputError(f"{mistyped} (for your own, give --plugin the module that registers it)")
     try:
         example = gymnasium.make(spec)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.envs.games import Game, batch_of
-from jaxrl.errors import InputError, unknown
-from jaxrl.settings import EnvSettings
-from jaxrl.types import ActionSpec, BoxSpec, DiscreteSpec, Env, Key, Tree
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.settings import EnvSettings
+from jaxrl.core.types import ActionSpec, BoxSpec, DiscreteSpec, Env, Key, Tree
+from jaxrl.envs.native.games import Game, batch_of
 
 PREFIX = "gymnax:"
 
@@ -19,10 +19,9 @@ def _load(id: str) -> tuple[Any, Any]:
         import gymnax
     except ImportError:
         raise InputError(f"env.id = {id} needs gymnax, which is jaxrl's gymnax extra") from None
-    known = [PREFIX + name for name in gymnax.registered_envs]
-    if id not in known:
-        raise unknown("env.id", id, known)
-    return gymnax.make(id.removeprefix(PREFIX))
+    if (name := id.removeprefix(PREFIX)) not in gymnax.registered_envs:
+        raise unknown("env.id", name, gymnax.registered_envs, PREFIX)
+    return gymnax.make(name)
 
 
 def _action_spec(id: str, space: Any) -> ActionSpec:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.types import Env, Key, TimeStep, Tree
+from jaxrl.core.types import Env, Key, TimeStep, Tree
 
 Step = Callable[[Tree, jax.Array], tuple[Tree, TimeStep]]
 

@@ -6,17 +6,18 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from jaxrl.core.errors import InputError
+from jaxrl.core.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.core.values import Integer
 from jaxrl.envs import control
-from jaxrl.envs.bridge import bridge
-from jaxrl.envs.emulators import Fields, Simulator
-from jaxrl.envs.pools import PoolSettings, build_pool, task_spec
-from jaxrl.errors import InputError
-from jaxrl.settings import Integer
-from jaxrl.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.envs.host.bridge import bridge
+from jaxrl.envs.host.emulators import Fields, Simulator
+from jaxrl.envs.host.pools import PoolSettings, build_pool, task_spec
 
 
 class Settings(PoolSettings):
-    levels: Annotated[Integer, Field(ge=0, lt=2**31)] = 0  # 0 is all of them.
+    levels: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
+    """How many levels to train on; 0 is all. Evaluation plays all."""
 
     def for_evaluation(self) -> Self:
         return self.model_copy(update={"levels": 0})

@@ -6,11 +6,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.settings import Config
+from jaxrl.core.types import ActionSpec, DiscreteSpec, Env, Tree
 from jaxrl.networks.distributions import Categorical, Gaussian
 from jaxrl.networks.model import check_actions, head
 from jaxrl.networks.sequences import Network, Outputs, sequence_network, trunk
-from jaxrl.settings import Config
-from jaxrl.types import ActionSpec, DiscreteSpec, Env, Tree
 
 
 class ActorCritic(nn.Module):
@@ -23,7 +23,9 @@ class ActorCritic(nn.Module):
     @nn.compact
     def __call__(self, obs: Tree, first: jax.Array, memory: Tree) -> tuple[Outputs, Tree]:
         x, memory = trunk("actor", self.actor_torso, self.memory, obs, first, memory)
-        outputs: Outputs = {name: head(name, size)(x) for name, size in self.heads}
+        outputs: Outputs = {"features": x} | {
+            name: head(name, size)(x) for name, size in self.heads
+        }
         outputs["policy"] = self._policy(x)
         if self.critic_torso is not None:
             x, memory = trunk("critic", self.critic_torso, self.memory, obs, first, memory)
@@ -41,7 +43,13 @@ class ActorCritic(nn.Module):
 
 
 def make_network(config: Config, env: Env, heads: Mapping[str, int] | None = None) -> Network:
-    """The config's actor-critic for this environment. `heads` adds linear outputs, by size."""
+    """The config's actor-critic for this environment. `heads` adds linear outputs, by size.
+
+    It has `init(key)`, `init_memory(num_envs)`, `observe(params, obs, valid)`, which updates the
+    statistics of the observations, and `apply(params, memory, obs, first) -> outputs, memory`
+    over T steps of B environments. `outputs` has "policy" (with `sample`, `mode`, `log_prob` and
+    `entropy`), "value", "features" and the extra heads.
+    """
     return make_actor_critic(config, env, heads)
 
 

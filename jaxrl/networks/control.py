@@ -5,11 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.settings import Config
+from jaxrl.core.types import Env, Tree
+from jaxrl.networks.encoding import encode, features
 from jaxrl.networks.model import Model, head, make_model
-from jaxrl.networks.reader import features
 from jaxrl.networks.torsos import Mlp
-from jaxrl.settings import Config
-from jaxrl.types import Env, Tree
 
 JOINT_LAYER = 256
 
@@ -20,7 +20,9 @@ class Actor(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
-        return head("policy", self.outputs, 0.01)(features(self.torso(obs)))
+        x = features(encode(self.torso, obs))
+        self.sow("intermediates", "features", x)
+        return head("policy", self.outputs, 0.01)(x)
 
 
 class Critics(nn.Module):
@@ -35,7 +37,7 @@ class Critics(nn.Module):
             if isinstance(torso, Mlp):
                 x = torso((obs, action))
             else:
-                x = Mlp((JOINT_LAYER,), nn.relu)((features(torso(obs)), action))
+                x = Mlp((JOINT_LAYER,), nn.relu)((features(encode(torso, obs)), action))
             values.append(head(f"value_{index}", 1)(x)[:, 0])
         return jnp.stack(values)
 

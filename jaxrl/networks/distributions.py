@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.types import ActionSpec, DiscreteSpec, Key
+from jaxrl.core.types import ActionSpec, DiscreteSpec, Key
 
 
 class Categorical(NamedTuple):

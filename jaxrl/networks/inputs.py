@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.errors import InputError, unknown
-from jaxrl.moments import Moments
-from jaxrl.types import Tree
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.moments import Moments
+from jaxrl.core.types import Tree
 
 
 def select(obs: Tree, names: tuple[str, ...] | None) -> Tree:

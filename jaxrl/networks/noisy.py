@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxrl.types import Key, Tree
+from jaxrl.core.types import Key, Tree
 
 INITIAL_SCALE = 0.5  # Over the root of a layer's inputs.
 

@@ -3,18 +3,18 @@
 import flax.linen as nn
 import jax
 
+from jaxrl.core.settings import Config
+from jaxrl.core.types import DiscreteSpec, Env, Tree
+from jaxrl.networks.encoding import encode, features
 from jaxrl.networks.model import Model, check_actions, head, make_model
-from jaxrl.networks.reader import features
 from jaxrl.networks.sequences import Network, Outputs, sequence_network, trunk
-from jaxrl.settings import Config
-from jaxrl.types import DiscreteSpec, Env, Tree
 
 # The first values are near zero, so that a maximum over their errors is too.
 GAIN = 0.01
 
 
 class QValues(nn.Module):
-    """Gives [N, actions, atoms]: values if there is one atom, and otherwise logits."""
+    """Gives [N, actions], or with several atoms [N, actions, atoms]."""
 
     torso: nn.Module
     actions: int
@@ -23,11 +23,12 @@ class QValues(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
-        x = features(self.torso(obs))
+        x = features(encode(self.torso, obs))
+        self.sow("intermediates", "features", x)
         q = head("q", self.actions * self.atoms, GAIN)(x).reshape(-1, self.actions, self.atoms)
         if self.dueling:  # Wang et al. 2016.
-            return head("value", self.atoms, GAIN)(x)[:, None] + q - q.mean(1, keepdims=True)
-        return q
+            q = head("value", self.atoms, GAIN)(x)[:, None] + q - q.mean(1, keepdims=True)
+        return q[..., 0] if self.atoms == 1 else q
 
 
 class SequenceQValues(nn.Module):
@@ -40,7 +41,7 @@ class SequenceQValues(nn.Module):
     @nn.compact
     def __call__(self, obs: Tree, first: jax.Array, memory: Tree) -> tuple[Outputs, Tree]:
         x, memory = trunk("q", self.torso, self.memory, obs, first, memory)
-        return {"q": head("q", self.actions, GAIN)(x)}, memory
+        return {"features": x, "q": head("q", self.actions, GAIN)(x)}, memory
 
 
 def _count_actions(config: Config, env: Env) -> int:

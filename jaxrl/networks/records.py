@@ -3,7 +3,9 @@
 import flax.linen as nn
 import jax
 
-RECORDS = "records"  # The flax collection.
+from jaxrl.core.types import Tree
+
+RECORDS = "records"  # The flax collection, which params may hold for the same observations.
 
 
 def recorded(module: nn.Module, name: str, output: jax.Array) -> jax.Array:
@@ -13,6 +15,13 @@ def recorded(module: nn.Module, name: str, output: jax.Array) -> jax.Array:
     if module.is_mutable_collection(RECORDS) and not module.is_initializing():
         module.put_variable(RECORDS, name, output)
     return output
+
+
+def with_records(params: Tree, records: Tree) -> Tree:
+    """Takes the records of T steps of B environments, if there are any."""
+    if not records:
+        return params
+    return params | {RECORDS: jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), records)}
 
 
 @jax.custom_jvp

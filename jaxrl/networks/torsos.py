@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from pydantic import Field
 
-from jaxrl.errors import InputError
+from jaxrl.core.errors import InputError
+from jaxrl.core.registry import Component, components
+from jaxrl.core.settings import NetworkSettings
+from jaxrl.core.types import Tree
+from jaxrl.core.values import AS_LIST, Size
 from jaxrl.networks.conv import Conv, orthogonal
-from jaxrl.networks.reader import Reader
 from jaxrl.networks.records import recorded
-from jaxrl.registry import Component, components
-from jaxrl.settings import AS_LIST, NetworkSettings, Size
-from jaxrl.types import Tree
 
 Activation = Callable[[jax.Array], jax.Array]
 ActivationName = Literal["relu", "elu", "tanh"]
@@ -23,18 +23,22 @@ ActivationName = Literal["relu", "elu", "tanh"]
 
 class LayerSettings(NetworkSettings):
     activation: ActivationName = "relu"
+    """The nonlinearity."""
     layer_norm: bool = False
-    # Of the arithmetic. Weights, and the features that a torso gives, are always float32.
+    """Normalise before each activation; in a convolution, over the channels."""
     dtype: Literal["float32", "bfloat16"] = "float32"
+    """The type of the torso's arithmetic. Weights and features are always float32."""
 
 
 class MlpSettings(LayerSettings):
     activation: ActivationName = "tanh"
     hidden_sizes: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=1)] = (64, 64)
+    """The widths of the dense layers."""
 
 
 class CnnSettings(LayerSettings):
     center_frames: bool = False
+    """Subtract each pixel's mean over the stack, so that only what moves is seen."""
 
 
 class Mlp(nn.Module):
@@ -133,16 +137,9 @@ def impala(settings: CnnSettings) -> nn.Module:
     return Impala(_activation(settings), settings.dtype, settings.center_frames)
 
 
-def reader(settings: NetworkSettings) -> nn.Module:
-    if settings.normalize_observations:
-        raise InputError("network.normalize_observations would garble the words of 'reader'")
-    return Reader()
-
-
 components["network"] |= {
     "mlp": Component(mlp, MlpSettings),
     "nature": Component(nature, CnnSettings),
     "small": Component(small, CnnSettings),
     "impala": Component(impala, CnnSettings),
-    "reader": Component(reader, NetworkSettings),
 }

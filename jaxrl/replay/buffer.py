@@ -7,13 +7,13 @@ With every other priority left at 1, replay is uniform.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.types import ArraySpec, Key, Rollout, Scalar, Tree
 from jaxrl.replay import frames, sum_tree
-from jaxrl.types import ArraySpec, Key, Rollout, Scalar, Tree
 
 
 class Rows(NamedTuple):
@@ -37,13 +37,17 @@ class Replay(NamedTuple):
 
 
 class Transitions(NamedTuple):
+    """A batch that was drawn from replay, for a loss. Arrays lead with the transition."""
+
     obs: Tree
-    action: jax.Array
+    action: jax.Array  # Real actions are in units where the bounds are -1 and 1.
     reward: jax.Array  # Discounted and summed over n steps, or to the episode's end.
     discount: jax.Array  # Of the value of `next_obs`, gamma included.
-    next_obs: Tree
+    next_obs: Tree  # After those steps.
     priority: jax.Array
-    place: jax.Array
+    place: jax.Array  # In the buffer.
+    next_action: Any = None  # For an actor's critics: the one whose value they bootstrap from.
+    next_bonus: Any = None  # For them too: SAC's reward for entropy there, and otherwise 0.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrl.types import Key
+from jaxrl.core.types import Key
 
 
 def empty(leaves: int) -> jax.Array:

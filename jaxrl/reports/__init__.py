@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from jaxrl.errors import InputError
+from jaxrl.core.errors import InputError
 from jaxrl.reports import figures, tables
 from jaxrl.reports.analysis import Analysis
 from jaxrl.reports.results import read_groups
-from jaxrl.runs.files import write_atomically
+from jaxrl.runs.storage.files import write_atomically
 
 PAGE = "report.md"
 ATARI_FIGURES = {"aggregates.png": figures.aggregates, "profiles.png": figures.profiles}

@@ -10,7 +10,7 @@ from jaxrl.reports import statistics
 from jaxrl.reports.analysis import Analysis
 from jaxrl.reports.results import Result
 from jaxrl.reports.statistics import Estimate, estimate
-from jaxrl.runs.curve import as_png, curve_axes, new_figure, running_means
+from jaxrl.runs.logs.curve import as_png, curve_axes, new_figure, running_means
 
 POINTS = 100
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl.config.changes import FREE_KEYS
 from jaxrl.config.files import read_layers
-from jaxrl.errors import InputError
+from jaxrl.core import extension
+from jaxrl.core.errors import InputError
+from jaxrl.core.settings import Config
 from jaxrl.runs.folder import RunFolder
-from jaxrl.runs.logs import read_episodes
+from jaxrl.runs.logs.tables import read_episodes
 
-MAY_DIFFER = FREE_KEYS | {"seeds", "total_steps", "deterministic"}
+MAY_DIFFER = Config.free_keys | {"seeds", "total_steps", "deterministic"}
 
 
 class Result(NamedTuple):
@@ -40,7 +41,7 @@ def _folders(paths: Iterable[Path]) -> list[Path]:
     found = []
     for path in (path.expanduser() for path in paths):
         inside = sorted(record.parent for record in path.rglob("run.json"))
-        inside = [folder for folder in inside if not RunFolder(folder).holds_fit()]
+        inside = [folder for folder in inside if not RunFolder(folder).other_kind()]
         if not inside:
             raise InputError(f"there is no run of an agent in {path}")
         found += inside
@@ -56,8 +57,9 @@ def _read(folder: Path) -> list[Result]:
         raise InputError(
             f"{folder / 'config.toml'} is not as jaxrl wrote it: it has no {min(missing)}"
         )
-    if "env.model" in settings:
-        raise InputError(f"{folder} played inside a model, so its episodes are no game's scores")
+    for unscored in extension.each("unscored"):
+        if reason := unscored(settings):
+            raise InputError(f"{folder} {reason}, so its episodes are no game's scores")
     if "steps" not in summary:
         raise InputError(f"{folder} has no summary.json; jaxrl resume writes it again")
     steps = summary["steps"]

@@ -1,1 +1,1 @@
-"""The host's side of a run: its folder, logs, checkpoints, progress and video."""
+"""The host's side of a run: starting, driving and resuming it, and its folder."""

@@ -1,70 +1,97 @@
-"""The host's loop for an agent: updates of all its lanes, and their evaluations."""
+"""The host's loop for an agent: updates of all its replicas, and their evaluations."""
 
 import contextlib
 import time
+from collections.abc import Callable
 from functools import partial
 from statistics import fmean
+from typing import Any
 
-from jaxrl.runs.agent_journal import AgentJournal
-from jaxrl.runs.arrays import lane
+import jax
+import numpy as np
+
+from jaxrl.core.types import TrainState
+from jaxrl.runs.devices.replicas import Replicas, Report
 from jaxrl.runs.driver import Driver, check_finite
-from jaxrl.runs.examiner import Examiner
-from jaxrl.runs.lanes import Lanes
-from jaxrl.runs.signals import StopRequest
-from jaxrl.types import TrainState
+from jaxrl.runs.evaluator import RunEvaluator
+from jaxrl.runs.logs.agent_logger import AgentLogger
+from jaxrl.runs.process.signals import StopRequest
+from jaxrl.runs.storage.arrays import replica
+from jaxrl.training.episodes import episode_metrics
+
+Callback = Callable[[dict[str, Any]], Any]
+_episode_metrics = jax.jit(jax.vmap(episode_metrics))
 
 
 class AgentDriver(Driver):
-    """Trains the lanes for a journal at each point of a sweep, or for an ordinary run's one."""
+    """Trains the replicas for a logger at each point of a sweep, or for an ordinary run's one."""
 
     title = "training"
 
     def __init__(
-        self, lanes: Lanes, points: dict[int, AgentJournal], state: TrainState, stop: StopRequest
+        self,
+        replicas: Replicas,
+        points: dict[int, AgentLogger],
+        state: TrainState,
+        stop: StopRequest,
+        callback: Callback | None,
     ) -> None:
         super().__init__(list(points.values()), stop)
-        self.lanes, self.points, self.state = lanes, points, state
-        self._examiners: dict[int, Examiner] = {}
+        self.replicas, self.points, self.state = replicas, points, state
+        self._callback = callback
+        self._evaluators: dict[int, RunEvaluator] = {}
 
     def drive(self) -> None:
         try:
             super().drive()
         finally:
             with contextlib.suppress(RuntimeError):  # A failed update has used up the state.
-                self.lanes.close(self.state)
+                self.replicas.close(self.state)
 
     def _update(self) -> None:
         began = time.monotonic()
-        self.state, report = self.lanes.advance(self.state)
+        self.state, report = self.replicas.advance(self.state)
         seconds = time.monotonic() - began
-        reports = {point: self.lanes.of_point(report, point) for point in self.points}
-        for point, journal in self.points.items():
-            check_finite(journal, reports[point].finite)
-        for point, journal in self.points.items():
-            journal.add_episodes(reports[point].episodes)
-            journal.add_update(reports[point].metrics, seconds)
+        reports = {point: self.replicas.of_point(report, point) for point in self.points}
+        for point, logger in self.points.items():
+            check_finite(logger, reports[point].finite)
+        for point, logger in self.points.items():
+            logger.add_episodes(reports[point].episodes)
+            logger.add_update(reports[point].metrics, seconds)
+        if self._callback:
+            self._call_back(self._callback, report)
+
+    def _call_back(self, callback: Callback, report: Report) -> None:
+        metrics = jax.device_get(report.metrics | _episode_metrics(report.episodes))
+        if len(self.leader.config.seeds) == 1:
+            metrics = replica(metrics, 0)
+        answer = np.asarray(callback(metrics | {"step": self.leader.step}))
+        # Only True stops: a callback may well return the count that a file's write gave it.
+        self.asked_to_stop = answer.dtype == bool and bool(answer.all())
 
     def _status(self) -> str | None:
-        scores = [x for journal in self.journals if (x := journal.score) is not None]
+        scores = [x for logger in self.loggers if (x := logger.score) is not None]
         return f"score {fmean(scores):.1f}" if scores else None
 
     def _evaluate_if_due(self) -> None:
-        for point, journal in self.points.items():
-            if not journal.notes.evaluation_due:
+        for point, logger in self.points.items():
+            if not logger.metadata.evaluation_due:
                 continue
-            if point not in self._examiners:
-                self._examiners[point] = Examiner(journal.config, self.lanes.loop.config._players)
-            examine = partial(self._examiners[point].examine, spectator=self._check_stop)
-            states = self.lanes.of_point(self.lanes.whole(self.state), point)
-            seeds = range(len(journal.config.seeds))
-            journal.add_exams([examine(lane(states, index), journal.step) for index in seeds])
+            if point not in self._evaluators:
+                self._evaluators[point] = RunEvaluator(logger.config, self.replicas.loop.hooks)
+            evaluate = partial(self._evaluators[point].evaluate, spectator=self._check_stop)
+            states = self.replicas.of_point(self.replicas.whole(self.state), point)
+            seeds = range(len(logger.config.seeds))
+            logger.add_evaluations(
+                [evaluate(replica(states, index), logger.step) for index in seeds]
+            )
 
     def _check_stop(self, *seen: object) -> None:
         self.stop.check()
 
     def _write(self) -> None:
-        items = self.lanes.pack(self.state)
-        for point, journal in self.points.items():
-            fingerprints = self.lanes.fingerprints(self.state, point)
-            replay = self.lanes.replay(self.state, point)
-            journal.save(self.lanes.of_point(items, point), replay, fingerprints)
+        items = self.replicas.pack(self.state)
+        for point, logger in self.points.items():
+            fingerprints = self.replicas.fingerprints(self.state, point)
+            replay = self.replicas.replay(self.state, point)
+            logger.save(self.replicas.of_point(items, point), replay, fingerprints)

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.evaluation import Evaluator, Policy
-from jaxrl.runs.display import progress_bar
-from jaxrl.runs.screens import first_screen, video_file
-from jaxrl.runs.signals import held_signals
-from jaxrl.types import Tree
+from jaxrl.core.types import Tree
+from jaxrl.runs.logs.screens import first_screen, video_file
+from jaxrl.runs.process.display import progress_bar
+from jaxrl.runs.process.signals import held_signals
+from jaxrl.training.evaluation import Evaluator
+from jaxrl.training.policy import Policy
 
 
 def assess(

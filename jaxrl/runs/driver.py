@@ -5,24 +5,26 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
+import jax
 import numpy as np
 
 from jaxrl.config.changes import Point
-from jaxrl.errors import RunError
-from jaxrl.runs import hosts
-from jaxrl.runs.display import progress_bar, say
-from jaxrl.runs.journal import Journal
-from jaxrl.runs.signals import StopRequest
-from jaxrl.runs.weights_and_biases import mirrored
+from jaxrl.core.errors import RunError
+from jaxrl.runs.logs.logger import Logger
+from jaxrl.runs.logs.weights_and_biases import mirrored
+from jaxrl.runs.process import hosts
+from jaxrl.runs.process.display import progress_bar, say
+from jaxrl.runs.process.signals import StopRequest
 
 
 class Driver(ABC):
-    """Its journals advance together."""
+    """Its loggers advance together."""
 
     title: str
 
-    def __init__(self, journals: Sequence[Journal], stop: StopRequest) -> None:
-        self.journals, self.leader, self.stop = journals, journals[0], stop
+    def __init__(self, loggers: Sequence[Logger], stop: StopRequest) -> None:
+        self.loggers, self.leader, self.stop = loggers, loggers[0], stop
+        self.asked_to_stop = False  # By the user's callback.
 
     @abstractmethod
     def _update(self) -> None: ...
@@ -36,39 +38,43 @@ class Driver(ABC):
 
     @abstractmethod
     def _write(self) -> None:
-        """Saves a checkpoint through each journal."""
+        """Saves a checkpoint through each logger."""
 
     def drive(self) -> None:
         """Returns at the run's end. After a signal it saves, and then raises."""
         try:
             with contextlib.ExitStack() as mirrors:
-                for journal in self.journals if hosts.leads() else []:
-                    journal.mirror = mirrors.enter_context(mirrored(journal.folder, journal.config))
+                for logger in self.loggers if hosts.leads() else []:
+                    logger.mirror = mirrors.enter_context(mirrored(logger.folder, logger.config))
                 self._train()
         except (KeyboardInterrupt, SystemExit):
             if self.stop.signal:
                 self._conclude("stopped")
             raise
-        self._conclude("finished")
+        self._conclude("finished" if self._complete() else "stopped")
 
     def _complete(self) -> bool:
-        return all(journal.complete for journal in self.journals)
+        return all(logger.complete for logger in self.loggers)
 
     def _train(self) -> None:
-        config, journals = self.leader.config, self.journals
+        config, loggers = self.leader.config, self.loggers
         total = config.num_updates * config.steps_per_update
-        copies = len(journals) * len(config.seeds)
+        copies = len(loggers) * len(config.seeds)
         with progress_bar(self.title, done=self.leader.step, copies=copies) as bar:
             self._evaluate_if_due()
             while not self._complete():
-                mine = any(journal.checkpoint_due for journal in journals)
-                due, self.stop.signal = hosts.largest(mine, self.stop.heard)
+                mine = any(logger.checkpoint_due for logger in loggers)
+                due, self.stop.signal, asked = hosts.largest(
+                    mine, self.stop.heard, self.asked_to_stop
+                )
+                if asked:
+                    return
                 if due:
                     self._save()
                 self.stop.check()
                 self._update()
-                for journal in journals if self._complete() else []:
-                    journal.add_metrics()
+                for logger in loggers if self._complete() else []:
+                    logger.add_metrics()
                 bar.show(self.leader.step, total, self._status())
                 self._evaluate_if_due()
 
@@ -77,55 +83,58 @@ class Driver(ABC):
             return
         self._write()
         # Only now may old checkpoints go: the folders of a sweep must always share a step.
-        for journal in self.journals:
-            journal.after_save()
+        for logger in self.loggers:
+            logger.after_save()
 
     def _conclude(self, status: str) -> None:
         self._save()
-        for journal in self.journals:
-            journal.draw()
-            journal.write_summary(status)
+        for logger in self.loggers:
+            logger.draw()
+            logger.write_summary(status)
         hosts.wait()
 
 
-def check_finite(journal: Journal, finite: dict[str, np.ndarray]) -> None:
+def check_finite(logger: Logger, finite: dict[str, np.ndarray]) -> None:
     for what, by_seed in finite.items():
         if not by_seed.all():
-            seed = journal.config.seeds[np.argmin(by_seed)]
-            step = journal.step + journal.config.steps_per_update
+            seed = logger.config.seeds[np.argmin(by_seed)]
+            step = logger.step + logger.config.steps_per_update
             raise RunError(
-                f"{what} is not finite for seed {seed} at step {step} of {journal.folder.path}"
+                f"{what} is not finite for seed {seed} at step {step} of {logger.folder.path}"
             )
 
 
 @contextlib.contextmanager
 def under_way(
-    journals: Sequence[Journal], metric_names: list[str], sweep: list[Point], devices: int
+    loggers: Sequence[Logger], metric_names: list[str], sweep: list[Point], devices: int
 ) -> Iterator[None]:
-    """Notes the start in each folder and, unless the run finishes, how it ended."""
+    """Metadata the start in each folder and, unless the run finishes, how it ended."""
     try:
-        for journal in journals if hosts.leads() else []:
-            journal.folder.note_start(journal.config, sweep, journal.step, devices)
-            journal.open(metric_names)
-            verb = f"resuming from step {journal.step:,}" if journal.step else "starting"
-            say(f"{verb} in {journal.folder.path}")
+        for logger in loggers if hosts.leads() else []:
+            logger.folder.note_start(logger.config, sweep, logger.step, devices, logger.files)
+            logger.open(metric_names)
+            verb = f"resuming from step {logger.step:,}" if logger.step else "starting"
+            say(f"{verb} in {logger.folder.path}")
         yield
     except (KeyboardInterrupt, SystemExit):
-        for journal in journals:
+        for logger in loggers:
             say(
-                f"stopped at step {journal.saved_step:,}; "
-                f"go on with: jaxrl resume {shlex.quote(str(journal.folder.path))}"
+                f"stopped at step {logger.saved_step:,}; "
+                f"go on with: jaxrl resume {shlex.quote(str(logger.folder.path))}"
             )
         raise
     except Exception as error:
-        for journal in journals:
+        for logger in loggers:
             with contextlib.suppress(OSError):
-                if (journal.folder.path / "config.toml").exists():
-                    journal.write_summary("failed", error=str(error))
+                if (logger.folder.path / "config.toml").exists():
+                    logger.write_summary("failed", error=str(error))
         if hasattr(error, "__notes__"):  # It is from the user's environment: show where.
             raise
         if isinstance(error, OSError) and error.errno:
             raise RunError(f"the run cannot go on: {error}; its checkpoints are kept") from error
-        if hosts.lost_one(error):
-            raise RunError("another of the run's processes has gone; resume them all") from error
+        if hosts.several() and type(error) in (jax.errors.JaxRuntimeError, ValueError):
+            raise RunError(
+                "a step failed, most likely because another of the run's processes has gone; "
+                f"resume them all: {error}"
+            ) from error
         raise

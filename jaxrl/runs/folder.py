@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,19 +12,18 @@ from typing import Any
 import filelock
 from pydantic import BaseModel, ConfigDict, Field
 
-from jaxrl import registry
-from jaxrl.agents.skills import Skill
-from jaxrl.config import is_of_a_model, load_config, load_fit_config
+from jaxrl.config import load_any_config, load_config, other_kind
 from jaxrl.config.changes import Point, differences
 from jaxrl.config.checking import R
 from jaxrl.config.files import read_layers, to_toml
-from jaxrl.errors import InputError
-from jaxrl.models.contract import FitConfig
-from jaxrl.registry import SELECTORS, Factory, Kind
-from jaxrl.runs.checkpoints import FORMAT, Checkpoints
-from jaxrl.runs.files import PARTIAL, read_record, write_atomically, write_json
-from jaxrl.runs.provenance import machine
-from jaxrl.settings import Config, RunSettings
+from jaxrl.core import registry
+from jaxrl.core.errors import InputError
+from jaxrl.core.extension import RunKind
+from jaxrl.core.registry import SELECTORS
+from jaxrl.core.settings import Config, Factory, RunSettings
+from jaxrl.runs.process.provenance import machine
+from jaxrl.runs.storage.checkpoints import FORMAT, Checkpoints
+from jaxrl.runs.storage.files import PARTIAL, read_record, write_atomically, write_json
 
 LOCK = ".lock"
 
@@ -43,17 +42,17 @@ class Record(BaseModel):
 
     format: int = FORMAT
     plugins: list[str] = []  # Only ever shown to the user, never imported.
-    factories: dict[Kind, str] = {}
+    factories: dict[str, str] = {}
     sweep: list[Point] = []
     starts: list[Start] = Field(min_length=1)
 
 
-def _passed_factories(config: RunSettings) -> dict[Kind, str]:
+def _passed_factories(config: RunSettings) -> dict[str, str]:
     """The names of the factories that replace what the settings name."""
+    named = {kind: registry.selected(config, kind).factory for kind in registry.kinds(config)}
+    passed = config.factories._asdict().items()
     return {
-        kind: registry.qualified_name(registry.factory(config, kind))
-        for kind in registry.kinds(config)
-        if registry.factory(config, kind) is not registry.selected(config, kind).factory
+        kind: registry.qualified_name(f) for kind, f in passed if f and f is not named.get(kind)
     }
 
 
@@ -82,9 +81,10 @@ class RunFolder:
     def holds_run(self) -> bool:
         return (self.path / "run.json").is_file()
 
-    def holds_fit(self) -> bool:
+    def other_kind(self) -> RunKind | None:
+        """What it holds, if that is a run and no agent's."""
         path = self.path / "config.toml"
-        return self.holds_run() and path.is_file() and is_of_a_model(read_layers(path)[1])
+        return other_kind(read_layers(path)[1]) if self.holds_run() and path.is_file() else None
 
     def record(self) -> Record:
         path = self.path / "run.json"
@@ -94,26 +94,18 @@ class RunFolder:
 
     def config(self, **factories: Factory | None) -> Config:
         """The run's settings, with the code that it needs from the user."""
-        if self.holds_fit():
-            raise InputError(f"{self.path} holds a fitted model, not an agent")
+        if other := self.other_kind():
+            raise InputError(f"{self.path} holds {other.noun}, not an agent")
         config = self._load(load_config)
-        config._skills = self.skills(config)
+        # A policy needs no optimiser, and `check_usable` asks for it before any training.
         for kind, name in self.record().factories.items():
-            factories[kind] = factories.get(kind) or self._registered_factory(kind, name)
-        return registry.with_factories(config, **factories)
+            if kind in SELECTORS:
+                factories[kind] = factories.get(kind) or self._registered_factory(kind, name)
+        return config.with_factories(**factories)
 
-    def skills(self, config: Config) -> list[Skill]:
-        """Their settings are kept here, and their weights in the checkpoints."""
-        paths = (self._skill_file(index) for index in range(len(config.agent.skills or ())))
-        return [Skill(load_config(path)) for path in paths if self.checkpoints.steps()]
-
-    def _skill_file(self, index: int) -> Path:
-        return self.path / f"skill_{index}.toml"
-
-    def fit_config(self) -> FitConfig:
-        if self.record() and not self.holds_fit():
-            raise InputError(f"{self.path} holds an agent, not a model from jaxrl fit")
-        return self._load(load_fit_config)
+    def any_config(self) -> RunSettings:
+        """The settings alone, of whatever kind of run."""
+        return self._load(load_any_config)
 
     def _load(self, load: Callable[[Path], R]) -> R:
         plugins = self.record().plugins
@@ -125,7 +117,7 @@ class RunFolder:
             flags = " ".join(f"--plugin {module}" for module in plugins)
             raise InputError(f"{self.path} needs {flags} (in Python, import it): {error}") from None
 
-    def _registered_factory(self, kind: Kind, name: str) -> Factory:
+    def _registered_factory(self, kind: str, name: str) -> Factory:
         for component in registry.components[kind].values():
             if registry.qualified_name(component.factory) == name:
                 return component.factory
@@ -154,16 +146,19 @@ class RunFolder:
         record = self.record()
         if others == {"run.json"}:  # Killed between its first two files.
             return
-        saved = (
-            self.config(**config._factories) if isinstance(config, Config) else self.fit_config()
-        )
+        if isinstance(config, Config):
+            saved: RunSettings = self.config(**config.factories._asdict())
+        elif self.other_kind():
+            saved = self.any_config()
+        else:
+            raise InputError(f"{self.path} holds an agent; {advice}")
         changes = differences(saved, config, ignored=["total_steps"])
         if config.total_steps < saved.total_steps:
             changes.append(f"total_steps is {saved.total_steps} there, and may only be raised")
         if record.sweep != sweep:
             changes.append(f"the sweep is {record.sweep} there and {sweep} here")
         asked = _passed_factories(config)
-        for kind in SELECTORS:
+        for kind in sorted(record.factories | asked):
             old, new = record.factories.get(kind, "built in"), asked.get(kind, "built in")
             # The same function has another module's name when its file is run as a script.
             if old.rpartition(".")[2] != new.rpartition(".")[2]:
@@ -180,7 +175,14 @@ class RunFolder:
             return False
         return bool(summary.get("reached_target")) or summary.get("steps", 0) >= config.total_steps
 
-    def note_start(self, config: RunSettings, sweep: list[Point], step: int, devices: int) -> None:
+    def note_start(
+        self,
+        config: RunSettings,
+        sweep: list[Point],
+        step: int,
+        devices: int,
+        files: Mapping[str, bytes],
+    ) -> None:
         start = Start.model_validate(
             {
                 "step": step,
@@ -200,5 +202,5 @@ class RunFolder:
         )
         write_json(self.path / "run.json", record.model_dump())
         write_atomically(self.path / "config.toml", to_toml(config).encode())
-        for index, skill in enumerate(getattr(config, "_skills", ())):
-            write_atomically(self._skill_file(index), to_toml(skill.config).encode())
+        for name, data in files.items():
+            write_atomically(self.path / name, data)

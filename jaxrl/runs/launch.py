@@ -11,22 +11,21 @@ from typing import Any, NamedTuple
 from jaxrl.config import override
 from jaxrl.config.changes import Point, folder_name
 from jaxrl.config.determinism import request_determinism
-from jaxrl.errors import InputError
-from jaxrl.runs import hosts
-from jaxrl.runs.agent_driver import AgentDriver
-from jaxrl.runs.agent_journal import AgentJournal
-from jaxrl.runs.checkpoints import Checkpoint
-from jaxrl.runs.display import say
+from jaxrl.core.errors import InputError
+from jaxrl.core.settings import Config
+from jaxrl.core.types import TrainState
+from jaxrl.runs.agent_driver import AgentDriver, Callback
+from jaxrl.runs.devices.placement import count_devices
+from jaxrl.runs.devices.replicas import Replicas
 from jaxrl.runs.driver import under_way
 from jaxrl.runs.folder import RunFolder, locked
-from jaxrl.runs.follower import Follower
-from jaxrl.runs.lanes import Lanes
-from jaxrl.runs.logs import read_fingerprints
-from jaxrl.runs.placement import count_devices
-from jaxrl.runs.signals import StopRequest, held_signals
-from jaxrl.runs.weights_and_biases import check_installed
-from jaxrl.settings import Config
-from jaxrl.types import TrainState
+from jaxrl.runs.logs.agent_logger import AgentLogger, SecondaryHostLogger
+from jaxrl.runs.logs.tables import read_fingerprints
+from jaxrl.runs.logs.weights_and_biases import check_installed
+from jaxrl.runs.process import hosts
+from jaxrl.runs.process.display import say
+from jaxrl.runs.process.signals import StopRequest, held_signals
+from jaxrl.runs.storage.checkpoints import Checkpoint
 
 SHARE_THE_FOLDER = "all must see the same folder"
 
@@ -50,12 +49,16 @@ def point_of(config: Config, sweep: list[Point]) -> int:
 
 
 def start(
-    config: Config, out: str | os.PathLike[str] | None, sweep: list[Point], devices: int | None
+    config: Config,
+    out: str | os.PathLike[str] | None,
+    sweep: list[Point],
+    devices: int | None,
+    callback: Callback | None = None,
 ) -> list[RunFolder]:
     folder = RunFolder(Path("runs", folder_name(config, sweep)) if out is None else out)
     if not sweep:
         sweep = folder.record().sweep if folder.holds_run() else []
-        return _launch({point_of(config, sweep): Member(folder, config)}, sweep, devices)
+        return _launch({point_of(config, sweep): Member(folder, config)}, sweep, devices, callback)
     if folder.holds_run():
         raise InputError(f"{folder.path} holds a run that is no sweep; choose another with --out")
     members = {}
@@ -79,7 +82,9 @@ def resume(path: Path, overrides: Mapping[str, Any], devices: int | None) -> lis
     return _launch(members, sweep, devices)
 
 
-def _launch(members: Members, sweep: list[Point], devices: int | None) -> list[RunFolder]:
+def _launch(
+    members: Members, sweep: list[Point], devices: int | None, callback: Callback | None = None
+) -> list[RunFolder]:
     started = time.monotonic()
     folders = [folder for folder, _ in members.values()]
     config = next(iter(members.values())).config
@@ -93,16 +98,13 @@ def _launch(members: Members, sweep: list[Point], devices: int | None) -> list[R
         copies = len(config.seeds) * len(sweep or [{}])
         devices = count_devices(devices, before, copies, config.shards)
         resuming = all(folder.checkpoints.steps() for folder in folders)
-        config._skills = folders[0].skills(config) if resuming else []
-        lanes = Lanes(config, sweep, devices, resuming)
-        for member in members.values():
-            member.config._skills = lanes.loop.config._skills
+        replicas = Replicas(config, sweep, devices, folders[0].path if resuming else None)
         with held_signals() as stop, contextlib.ExitStack() as locks:
             for folder in folders if hosts.leads() else []:
                 locks.enter_context(locked(folder.path))
             hosts.wait()
             if _has_work(members, sweep):  # Another process may have been here meanwhile.
-                _train(members, sweep, lanes, stop, started)
+                _train(members, sweep, replicas, stop, started, callback)
     return folders
 
 
@@ -122,19 +124,28 @@ def _has_work(members: Members, sweep: list[Point]) -> bool:
 
 
 def _train(
-    members: Members, sweep: list[Point], lanes: Lanes, stop: StopRequest, started: float
+    members: Members,
+    sweep: list[Point],
+    replicas: Replicas,
+    stop: StopRequest,
+    started: float,
+    callback: Callback | None,
 ) -> None:
     checkpoints = newest_in_common({point: folder for point, (folder, _) in members.items()})
-    kind = AgentJournal if hosts.leads() else Follower
-    journals = {
-        point: kind(folder, config, checkpoints.get(point), started)
+    kind = AgentLogger if hosts.leads() else SecondaryHostLogger
+    loggers = {
+        point: kind(folder, config, checkpoints.get(point), started, replicas.loop.hooks)
         for point, (folder, config) in members.items()
     }
-    hosts.check_agreed({"the newest step": next(iter(journals.values())).step}, SHARE_THE_FOLDER)
-    with under_way(list(journals.values()), lanes.metric_names, sweep, lanes.placement.devices):
-        state = lanes.compile(partial(_first_state, lanes, checkpoints, len(sweep) or 1, stop))
+    hosts.check_agreed({"the newest step": next(iter(loggers.values())).step}, SHARE_THE_FOLDER)
+    with under_way(
+        list(loggers.values()), replicas.metric_names, sweep, replicas.placement.devices
+    ):
+        state = replicas.compile(
+            partial(_first_state, replicas, checkpoints, len(sweep) or 1, stop)
+        )
         del checkpoints
-        AgentDriver(lanes, journals, state, stop).drive()
+        AgentDriver(replicas, loggers, state, stop, callback).drive()
 
 
 def newest_in_common(folders: Mapping[int, RunFolder]) -> dict[int, Checkpoint]:
@@ -152,11 +163,11 @@ def newest_in_common(folders: Mapping[int, RunFolder]) -> dict[int, Checkpoint]:
 
 
 def _first_state(
-    lanes: Lanes, checkpoints: dict[int, Checkpoint], points: int, stop: StopRequest
+    replicas: Replicas, checkpoints: dict[int, Checkpoint], points: int, stop: StopRequest
 ) -> TrainState:
     if not checkpoints:
-        return lanes.init()
-    # A lane's rounding depends on the vmap's width but not on its neighbours. So a run that is
-    # resumed without the rest of its sweep fills their lanes with copies of itself.
+        return replicas.init()
+    # A replica's rounding depends on the vmap's width but not on its neighbours. So a run that is
+    # resumed without the rest of its sweep fills their replicas with copies of itself.
     filler = next(iter(checkpoints.values()))
-    return lanes.unpack([checkpoints.get(p, filler) for p in range(points)], stop.check)
+    return replicas.unpack([checkpoints.get(p, filler) for p in range(points)], stop.check)

@@ -5,13 +5,21 @@ from collections.abc import Sequence
 import jax
 
 from jaxrl.agents import build_agent
+from jaxrl.core.errors import InputError
+from jaxrl.core.extension import Opening, load_hooks
+from jaxrl.core.settings import Config
+from jaxrl.core.types import Agent
 from jaxrl.envs import build_env
-from jaxrl.errors import InputError
-from jaxrl.evaluation import Policy
-from jaxrl.runs.arrays import from_arrays, lane
-from jaxrl.runs.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.folder import RunFolder
-from jaxrl.settings import Config
+from jaxrl.runs.storage.arrays import from_arrays, replica
+from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
+from jaxrl.training.policy import Policy
+
+
+def stored_agent(folder: RunFolder, config: Config) -> Agent:
+    """The run's agent, without whatever only its training had to load."""
+    hooks = load_hooks(config, Opening(folder.path, training=False))
+    return build_agent(config, build_env(config), hooks)
 
 
 def load_policies(
@@ -21,11 +29,11 @@ def load_policies(
         if seed not in config.seeds:
             raise InputError(f"{folder.path} has no seed {seed}; it has {list(config.seeds)}")
     checkpoint = load_checkpoint(folder.checkpoints, str(which), "policy")
-    agent = build_agent(config, build_env(config))
+    agent = stored_agent(folder, config)
     like = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.key(0))
     params = from_arrays(checkpoint.items["policy"], like, (len(config.seeds),))
     return {
-        seed: Policy(config, agent, lane(params, config.seeds.index(seed)), checkpoint.step)
+        seed: Policy(config, agent, replica(params, config.seeds.index(seed)), checkpoint.step)
         for seed in seeds
     }
 

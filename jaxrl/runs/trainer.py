@@ -10,33 +10,35 @@ import numpy as np
 
 from jaxrl.config.changes import check_sweepable, differences, swept_value, tracing
 from jaxrl.config.checking import resolve
-from jaxrl.errors import InputError, RunError
-from jaxrl.evaluation import Policy
-from jaxrl.runs.allocator import keep_freed_memory
-from jaxrl.runs.arrays import to_arrays
-from jaxrl.runs.borrowing import borrow
-from jaxrl.runs.checkpoints import Checkpoint, Checkpoints
+from jaxrl.core.errors import InputError, RunError
+from jaxrl.core.settings import Config, flatten
+from jaxrl.core.types import Key, Metrics, TrainState
+from jaxrl.runs.devices.memory import check_fits
 from jaxrl.runs.folder import locked
-from jaxrl.runs.memory import check_fits
-from jaxrl.runs.slices import cut
-from jaxrl.runs.states import pack, unpack
-from jaxrl.settings import Config, flatten
-from jaxrl.training import Loop, spread_key
-from jaxrl.types import Key, Metrics, TrainState
+from jaxrl.runs.loading import open_loop
+from jaxrl.runs.storage.arrays import to_arrays
+from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
+from jaxrl.runs.storage.slices import cut
+from jaxrl.runs.storage.states import pack, unpack
+from jaxrl.training.loop import spread_key
+from jaxrl.training.policy import Policy
 
 Train = Callable[..., tuple[TrainState, Metrics]]
 
 
-def train_function(config: Config) -> Train:
-    loop = Loop(borrow(config))
+def train_function(config: Config, callback: Callable[[Metrics], Any] | None) -> Train:
+    loop = open_loop(config)
     check_fits(loop)
-    whole_run = jax.jit(loop.train)
+    whole_run = jax.jit(lambda key: loop.train(key, callback))
 
     def train(key: Key, overrides: Mapping[str, Any] | None = None) -> tuple[TrainState, Metrics]:
         """Trains from a key to the end. `overrides` replaces float settings, and may be traced."""
-        if not overrides:
-            return whole_run(key)
-        values = flatten(dict(overrides))
+        result = with_overrides(key, flatten(dict(overrides))) if overrides else whole_run(key)
+        if callback:
+            jax.effects_barrier()
+        return result
+
+    def with_overrides(key: Key, values: dict[str, Any]) -> tuple[TrainState, Metrics]:
         for name, value in values.items():
             check_sweepable(config, name)
             if np.ndim(value):
@@ -44,24 +46,28 @@ def train_function(config: Config) -> Train:
             if not isinstance(value, jax.core.Tracer):
                 values[name] = swept_value(config, name, np.asarray(value).item())
         with tracing(values):
-            return Loop(loop.config.replace(values)).train(spread_key(key, values))
+            return loop.with_values(values).train(spread_key(key, values), callback)
 
     return train
 
 
 class Trainer:
-    """`init`, then `num_updates` calls of `update`, give the bits that `train(key)` gives."""
+    """A run for a loop of your own, from `make_trainer`.
+
+    `init(key)` gives a `TrainState`, and `update(state)` the next one and its metrics. Both are
+    jitted and can be vmapped. `num_updates` updates give the bits that `train(key)` gives.
+    """
 
     def __init__(self, config: Config) -> None:
-        self._loop = Loop(borrow(config))
+        self._loop = open_loop(config)
         check_fits(self._loop)
-        keep_freed_memory()
         self.config = config
         self.num_updates = config.num_updates
         self.init: Callable[[Key], TrainState] = jax.jit(self._loop.init)
         self.update: Callable[[TrainState], tuple[TrainState, Metrics]] = jax.jit(self._loop.update)
 
     def policy(self, state: TrainState) -> Policy:
+        """The state's policy. Vmapped states give a policy whose arrays have the same axes."""
         agent = self._loop.agent
         return Policy(self.config, agent, agent.policy(state.agent), state.step)
 

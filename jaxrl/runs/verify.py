@@ -2,54 +2,56 @@
 
 from pathlib import Path
 
-from jaxrl.errors import InputError, RunError
-from jaxrl.runs.display import progress_bar, say
+from jaxrl.core.errors import InputError, RunError
+from jaxrl.core.settings import flatten
+from jaxrl.runs.devices.placement import count_devices
+from jaxrl.runs.devices.replicas import Replicas
 from jaxrl.runs.folder import Record, RunFolder, Start
-from jaxrl.runs.lanes import Lanes
 from jaxrl.runs.launch import point_of
-from jaxrl.runs.logs import read_fingerprints
-from jaxrl.runs.placement import count_devices
-from jaxrl.runs.provenance import machine
-from jaxrl.runs.signals import held_signals
-from jaxrl.settings import flatten
+from jaxrl.runs.logs.tables import read_fingerprints
+from jaxrl.runs.process.display import progress_bar, say
+from jaxrl.runs.process.provenance import machine
+from jaxrl.runs.process.signals import held_signals
 
 
 def verify(path: Path, steps: int | None = None) -> str:
     """Says what is identical, or raises a RunError that says where the runs part."""
     folder = RunFolder(path)
     config, record = folder.config(), folder.record()
+    if name := record.factories.get("optimizer"):
+        raise InputError(f"{path} was trained with optimizer={name}, which only Python can pass")
     expected = _expected(folder, steps, config.steps_per_update)
     point, last = point_of(config, record.sweep), max(expected)
     count = len(config.seeds) * len(record.sweep or [{}])
     devices = count_devices(None, record.starts[0].devices, count, config.shards)
 
-    def lanes_at(step: int) -> Lanes:
+    def replicas_at(step: int) -> Replicas:
         total_steps = _start_at(record, step).total_steps
-        lanes = Lanes(config.replace({"total_steps": total_steps}), record.sweep, devices)
-        lanes.compile()
-        return lanes
+        replicas = Replicas(config.replace({"total_steps": total_steps}), record.sweep, devices)
+        replicas.compile()
+        return replicas
 
-    lanes, agreed = lanes_at(0), 0
+    replicas, agreed = replicas_at(0), 0
     with held_signals() as stop, progress_bar("verifying", copies=len(config.seeds)) as bar:
-        state = lanes.init()
+        state = replicas.init()
         for before in range(0, last, config.steps_per_update):
             stop.check()
             # Raising total_steps stretched the schedules from that step on.
-            if _start_at(record, before).total_steps != lanes.config.total_steps:
-                lanes = lanes_at(before)
-            state, _ = lanes.advance(state)
+            if _start_at(record, before).total_steps != replicas.config.total_steps:
+                replicas = replicas_at(before)
+            state, _ = replicas.advance(state)
             step = before + config.steps_per_update
             bar.show(step, last)
             if step in expected:
-                found = dict(zip(config.seeds, lanes.fingerprints(state, point), strict=True))
+                found = dict(zip(config.seeds, replicas.fingerprints(state, point), strict=True))
                 if odd := [
                     seed for seed, value in expected[step].items() if found.get(seed) != value
                 ]:
-                    lanes.close(state)
+                    replicas.close(state)
                     raise RunError(_mismatch(record, odd, agreed, step, devices))
                 say(f"step {step}: identical")
                 agreed = step
-        lanes.close(state)
+        replicas.close(state)
     return f"identical: {len(expected)} checkpoints of {path}, up to step {last}"
 
 

@@ -1,0 +1,71 @@
+"""The gradient of a mean over a batch, taken in parts that fit in a CPU's cache."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
+
+from jaxrl.agents.common.minibatches import Batch
+from jaxrl.core import collectives
+from jaxrl.core.types import Key, Metrics, Tree
+from jaxrl.networks.model import BATCH_STATS
+
+MICRO_BATCH_IMAGES = 48  # Their activations fit in the cache.
+
+
+def mean_gradient(
+    terms: Callable[[Tree, Batch, Key], Metrics], params: Tree, batch: Batch, key: Key
+) -> tuple[Tree, Metrics]:
+    """The mean of each [T, B] term over the valid transitions, and the gradient of the mean "loss".
+
+    On several devices, the gradient is of this one's share, for `Optimizer.step` to average.
+    """
+    count = jnp.maximum(batch.valid.sum(), 1) / collectives.devices()
+    batch, key = collectives.own_part(batch, axis=1), collectives.own_key(key)
+
+    def share(params: Tree, part: Batch, key: Key) -> tuple[jax.Array, Metrics]:
+        each = terms(params, part, key)
+        means = {name: jnp.where(part.valid, x, 0).sum() / count for name, x in each.items()}
+        return means["loss"], means
+
+    def add_up(total: Tree, part_and_key: tuple[Batch, Key]) -> tuple[Tree, Metrics]:
+        grads, means = gradient(params, *part_and_key)
+        return jax.tree.map(jnp.add, total, grads), means
+
+    def in_micro_batches() -> tuple[Tree, Metrics]:
+        parts = _count_micro_batches(batch)
+        if parts == 1:
+            return gradient(params, batch, key)
+        split = jax.tree.map(
+            lambda x: x.reshape(len(x), parts, -1, *x.shape[2:]).swapaxes(0, 1), batch
+        )
+        zeros = jax.tree.map(jnp.zeros_like, params)
+        grads, means = jax.lax.scan(add_up, zeros, (split, jax.random.split(key, parts)))
+        return grads, jax.tree.map(jnp.sum, means)
+
+    gradient = jax.grad(share, has_aux=True)
+    images = any(leaf.ndim == 5 for leaf in jax.tree.leaves(batch.obs))
+    # Batch norm would see other statistics in a part.
+    if images and jax.default_backend() == "cpu" and BATCH_STATS not in params:
+        grads, means = _seed_by_seed(in_micro_batches)
+    else:
+        grads, means = gradient(params, batch, key)
+    return grads, collectives.mean(means)
+
+
+def _count_micro_batches(batch: Batch) -> int:
+    sequences = batch.valid.shape[1]
+    even_splits = (parts for parts in range(1, sequences + 1) if sequences % parts == 0)
+    ideal = batch.valid.size / MICRO_BATCH_IMAGES
+    return min(even_splits, key=lambda parts: abs(math.log(parts / ideal)))
+
+
+def _seed_by_seed(function: Callable[[], Tree]) -> Tree:
+    """`function()`, as a loop under vmap: all the seeds at once would not fit in the cache."""
+    # Whatever the function closes over becomes an argument, as a custom vmap needs.
+    program, shapes = jax.make_jaxpr(function, return_shape=True)()
+    evaluate = sequential_vmap(partial(jax.core.eval_jaxpr, program.jaxpr))
+    return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(program.consts))

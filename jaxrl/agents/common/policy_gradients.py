@@ -1,0 +1,161 @@
+"""What PPO, A2C and REINFORCE share: acting, advantages, and the sum of their three losses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl import losses
+from jaxrl.agents.common.minibatches import Batch, batch_of
+from jaxrl.agents.common.objectives import Changes, ExtraLoss, Learner, Loss
+from jaxrl.agents.common.on_policy import OnPolicy, OnPolicyState
+from jaxrl.agents.common.optimizers import OptimizerSettings, make_optimizer
+from jaxrl.core.moments import explained_variance
+from jaxrl.core.settings import Config
+from jaxrl.core.types import (
+    ActionSpec,
+    Agent,
+    Env,
+    Explore,
+    Key,
+    Metrics,
+    Rollout,
+    Scalar,
+    TimeStep,
+    Tree,
+)
+from jaxrl.core.values import NonNegative, OptionalPositive
+from jaxrl.networks import Network, Outputs, apply_to_timestep
+from jaxrl.networks.actor_critic import make_actor_critic
+from jaxrl.networks.distributions import to_action
+from jaxrl.networks.records import RECORDS
+
+MOST_RECORDED_TRANSITIONS = 512
+
+
+class PolicyGradientSettings(OptimizerSettings):
+    max_grad_norm: OptionalPositive = 0.5
+    entropy_coef: NonNegative = 0.01
+    """The weight of the entropy bonus."""
+    value_coef: NonNegative = 0.5
+    """The weight of the value loss, which is half the squared error."""
+
+
+class Extras(NamedTuple):
+    sample: jax.Array
+    log_prob: jax.Array
+    value: jax.Array
+    memory: Tree  # After the step: the last one values the rollout's final observation.
+    records: Tree
+    policy: Any = None
+
+
+def total_loss(
+    settings: PolicyGradientSettings,
+    outputs: Outputs,
+    policy_loss: jax.Array,
+    value_loss: jax.Array,
+) -> Metrics:
+    entropy = outputs["policy"].entropy()
+    loss = policy_loss + settings.value_coef * value_loss - settings.entropy_coef * entropy
+    return {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+
+
+def actor_critic_loss(settings: PolicyGradientSettings, learner: Learner, batch: Batch) -> Metrics:
+    outputs = learner.online(batch.obs)
+    log_prob = outputs["policy"].log_prob(batch.action)
+    policy_loss = losses.policy_gradient_loss(log_prob, batch.advantage)
+    value_loss = losses.value_loss(outputs["value"], batch.target)
+    return total_loss(settings, outputs, policy_loss, value_loss)
+
+
+@dataclass(frozen=True)
+class ActorCritic:
+    """The parts of a policy-gradient agent that do not depend on its algorithm."""
+
+    on_policy: OnPolicy
+    action_spec: ActionSpec
+    keep_old_policy: bool
+
+    def agent(self, update: Callable[..., tuple[OnPolicyState, Metrics]]) -> Agent:
+        init, init_memory = self.on_policy.init, self.on_policy.network.init_memory
+        return Agent(init, lambda x: x.params, init_memory, self.act, update, predict=self.predict)
+
+    def act(
+        self, params: Tree, memory: Tree, timestep: TimeStep, key: Key, step: Any, explore: Explore
+    ) -> tuple[jax.Array, Tree, Extras]:
+        outputs, memory = apply_to_timestep(self.on_policy.network, params, memory, timestep)
+        policy, value, records = outputs["policy"], outputs["value"], outputs.get(RECORDS) or None
+        sample = policy.sample(key) if explore else policy.mode()
+        kept = policy if self.keep_old_policy else None
+        extras = Extras(sample, policy.log_prob(sample), value, memory, records, kept)
+        return to_action(sample, self.action_spec), memory, extras
+
+    def predict(self, params: Tree, memory: Tree, timestep: TimeStep) -> dict[str, jax.Array]:
+        outputs, _ = apply_to_timestep(self.on_policy.network, params, memory, timestep)
+        outputs.pop(RECORDS, None)
+        return outputs.pop("policy")._asdict() | outputs
+
+    def with_advantages(
+        self, state: OnPolicyState, rollout: Rollout, gamma: Scalar, gae_lambda: Scalar
+    ) -> tuple[OnPolicyState, Batch]:
+        """The rollout as a batch, and the state once it has seen the rollout's observations."""
+        extras, final = rollout.extras, self.on_policy.final_outputs(state.params, rollout)
+        values = jnp.concatenate([extras.value, final["value"][None]])
+        advantage = losses.gae(rollout.timesteps, values, gamma, gae_lambda)
+        batch = batch_of(
+            rollout,
+            action=extras.sample,
+            log_prob=extras.log_prob,
+            value=extras.value,
+            advantage=advantage,
+            target=advantage + extras.value,
+            records=extras.records,
+            old_policy=extras.policy,
+        )
+        return self.on_policy.observe(state, rollout), batch
+
+    def gradient_step(
+        self, state: OnPolicyState, batch: Batch, key: Key, step: jax.Array
+    ) -> tuple[OnPolicyState, Metrics]:
+        state, metrics = self.on_policy.gradient_step(state, batch, key, step)
+        explained = explained_variance(batch.value, batch.target, batch.valid)
+        return state, metrics | {"explained_variance": explained}
+
+
+def make_actor_critic_parts(
+    config: Config[PolicyGradientSettings],
+    env: Env,
+    changes: Changes,
+    transformation: optax.GradientTransformation,
+    loss: Loss,
+    one_step: bool = False,
+) -> ActorCritic:
+    """`one_step` says that the only gradient is taken at the weights that acted."""
+    reuse = one_step and not changes.by_plugin and _can_reuse_acting(config)
+    network = changes.network or make_actor_critic(config, env, record=reuse)
+    if not isinstance(network, Network):  # Any object with the four documented functions will do.
+        network = Network(network.init, network.init_memory, network.apply, network.observe)
+    objective = changes.objective(loss)
+    if changes.extra_loss:
+        objective = objective._replace(loss=partial(_plus, objective.loss, changes.extra_loss))
+    on_policy = OnPolicy(network, make_optimizer(config, transformation), objective)
+    return ActorCritic(on_policy, env.action_spec, changes.keep_old_policy)
+
+
+def _plus(loss: Loss, extra_loss: ExtraLoss, learner: Learner, batch: Batch) -> Metrics:
+    terms, extra = loss(learner, batch), extra_loss(learner.online(batch.obs), batch)
+    chex.assert_equal_shape([extra, batch.valid])
+    return terms | {"loss": terms["loss"] + extra, "extra_loss": extra}
+
+
+def _can_reuse_acting(config: Config) -> bool:
+    """Whether the gradient is of the very function that acted, and its layers are cheap to keep."""
+    changed = config.lag or config.network.normalize_observations
+    small = config.steps_per_update <= MOST_RECORDED_TRANSITIONS
+    return not changed and config.shards == 1 and small

@@ -1,0 +1,1 @@
+"""The contracts, settings and registries that everything else is built on."""

@@ -1,0 +1,288 @@
+"""The settings that every run has. Agents, environments and torsos add their own by subclass.
+
+The string under a key is its description, which `jaxrl show`, `help` and the docs all print.
+"""
+
+import functools
+import inspect
+import textwrap
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+    create_model,
+    model_validator,
+)
+from typing_extensions import TypeVar
+
+from jaxrl.core.values import (
+    OR_NONE,
+    Count,
+    Fraction,
+    Integer,
+    Name,
+    NonNegative,
+    OptionalName,
+    OptionalNames,
+    Positive,
+    Real,
+    Seeds,
+    Size,
+)
+
+Factory = Callable[..., Any]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        """Lists the keys in the docstring, for `help`."""
+        lines = [inspect.cleandoc(cls.__dict__.get("__doc__") or ""), ""]
+        for key, field in cls.model_fields.items():
+            lines.append(key if field.is_required() else f"{key} = {field.default!r}")
+            lines += textwrap.wrap(
+                cls.describe(key), 88, initial_indent="    ", subsequent_indent="    "
+            )
+        cls.__doc__ = "\n".join(lines).strip()
+
+    @classmethod
+    def describe(cls, key: str) -> str:
+        """A class that only changes a key's default keeps the description."""
+        classes = (x for x in cls.__mro__ if issubclass(x, Settings) and key in x.model_fields)
+        found = next((text for x in classes if (text := x.model_fields[key].description)), "")
+        return " ".join(found.split())
+
+    def unused_keys(self) -> dict[str, str]:
+        """The dotted keys that these settings ignore, each with the key that is the cause."""
+        return {}
+
+
+class EnvSettings(Settings):
+    """The [env] table of a config."""
+
+    id: str
+    """The game or task, such as Pong-v5, CartPole-v1 or gymnasium:NAME."""
+    num_envs: Size = 8
+    """Environments for each seed."""
+
+    def for_evaluation(self) -> Self:
+        """Where some levels or scenes are kept from training, the settings that play those."""
+        return self
+
+
+class AgentSettings(Settings):
+    """The [agent] table of a config."""
+
+    name: str
+    """The algorithm."""
+    learning_rate: NonNegative = 2.5e-4
+    """The optimiser's step size, at its highest."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    rollout_length: Size = 128
+    """Steps of each environment between updates."""
+    normalize_rewards: bool = False
+    """Divide rewards by the running deviation of their discounted sum."""
+
+
+class NetworkSettings(Settings):
+    """The [network] table of a config."""
+
+    torso: str
+    """The layers from an observation to its features, such as mlp, nature, small or impala."""
+    memory: Literal["none", "lstm", "lnlstm"] = "none"
+    """An LSTM after the torso, or one with layer norm."""
+    shared: bool = True
+    """Whether actor and critic share the torso and the memory."""
+    normalize_observations: bool = False
+    """Standardise each number of an observation by its running mean and deviation."""
+    observes: OptionalNames = None
+    """The parts of a dictionary observation that the network sees; all, if unset."""
+
+
+class Factories(NamedTuple):
+    """Code that takes the place of what the settings name. No file holds it."""
+
+    env: Factory | None = None
+    agent: Factory | None = None
+    network: Factory | None = None
+    optimizer: Factory | None = None
+    wrap_model: Factory | None = None  # An extension's change to each of an agent's models.
+
+
+class RunSettings(Settings):
+    """What every kind of run has."""
+
+    label: Name = "run"
+    """The run's name in plots and reports. By default it is the preset's."""
+    seeds: Seeds = (0,)
+    """The training seeds, such as 0,1,2 or 0-9."""
+    total_steps: Count = 1_000_000
+    """Agent steps for each seed, over all its environments, reset steps included. It is rounded
+    up to whole updates, and may be raised on resuming."""
+    deterministic: bool = True
+    """Ask XLA for GPU kernels that repeat."""
+    log_every: Count = 10_000
+    """Steps between rows of metrics.csv."""
+    eval_every: Annotated[Integer, Field(ge=0)] = 0
+    """Steps between evaluations; 0 is never."""
+    checkpoint_every: Count = 250_000
+    """Save after this many steps."""
+    checkpoint_seconds: Positive = 300.0
+    """Save after this many seconds, too."""
+    keep_checkpoints: Count = 3
+    """How many checkpoints to keep beside the best."""
+    wandb_project: OptionalName = None
+    """Also log to this Weights & Biases project."""
+
+    # These never change the trained weights, and so may differ when a run is resumed.
+    free_keys: ClassVar[frozenset[str]] = frozenset(
+        {
+            "label",
+            "log_every",
+            "eval_every",
+            "eval_episodes",
+            "checkpoint_every",
+            "checkpoint_seconds",
+            "keep_checkpoints",
+            "wandb_project",
+            "env.threads",
+            "env.processes",
+            "agent.evaluation_epsilon",
+        }
+    )
+
+    _factories: Factories = PrivateAttr(default=Factories())
+    # The preset or file that this was read from, which names the default folder.
+    _source: str = PrivateAttr(default="run")
+
+    @property
+    def factories(self) -> Factories:
+        return self._factories
+
+    @property
+    def steps_per_update(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def title(self) -> str:
+        return self.label
+
+    @property
+    def num_updates(self) -> int:
+        return -(-self.total_steps // self.steps_per_update)
+
+    def flat(self, **dump_options: Any) -> dict[str, Any]:
+        """The settings by dotted key."""
+        return flatten(self.model_dump(**dump_options))
+
+    def replace(self, values: dict[str, Any]) -> Self:
+        """A copy with these dotted keys changed, unchecked, so that they may be traced."""
+        config = self
+        for key, value in values.items():
+            section, _, name = key.rpartition(".")
+            if section:
+                name, value = section, getattr(config, section).model_copy(update={name: value})
+            config = config.model_copy(update={name: value})
+        return config
+
+    def with_factories(self, **factories: Factory | None) -> Self:
+        """A copy that uses those of the factories that are not None."""
+        config = self.model_copy()
+        config._factories = self._factories._replace(**{k: f for k, f in factories.items() if f})
+        return config
+
+
+AgentT = TypeVar("AgentT", bound=AgentSettings, default=AgentSettings, covariant=True)
+
+
+class Config(RunSettings, Generic[AgentT]):
+    """Every setting of a run, checked and frozen. Make one with `load_config`.
+
+    As an annotation, `Config[DQNSettings]` gives the type of its `agent`.
+    """
+
+    target_return: Annotated[Real | None, OR_NONE] = None
+    """Stop once each seed has had 20 episodes in a row that average this. make_train ignores it."""
+    shards: Size = 1
+    """Parts that an agent's environments are cut into, to split it across devices."""
+    half_batches: bool = False
+    """Choose the actions of half the environments while the other half steps."""
+    lag: Annotated[Integer, Field(ge=0, le=1)] = 0
+    """With 1, learn from a rollout while the next is played."""
+    eval_episodes: Size = 10
+    """Episodes in each evaluation."""
+    env: SerializeAsAny[EnvSettings]
+    """The environment's settings."""
+    agent: SerializeAsAny[AgentT]
+    """The algorithm's settings."""
+    network: SerializeAsAny[NetworkSettings]
+    """The network's settings."""
+
+    @model_validator(mode="after")
+    def _environments_divide(self) -> Self:
+        if self.env.num_envs % self.env_parts:
+            halves = " x 2 for half_batches" * self.half_batches
+            raise ValueError(
+                f"env.num_envs = {self.env.num_envs} should be a multiple of {self.env_parts} "
+                f"(shards = {self.shards}{halves})"
+            )
+        return self
+
+    def unused_keys(self) -> dict[str, str]:
+        return self.env.unused_keys() | self.agent.unused_keys() | super().unused_keys()
+
+    @property
+    def env_parts(self) -> int:
+        return self.shards * (2 if self.half_batches else 1)
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.env.num_envs * self.agent.rollout_length
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} on {self.env.id}"
+
+
+@functools.cache
+def combine(main: type[Settings], *added: type[Settings]) -> Any:
+    """A class with the keys of all. Each of `added` is a subclass of one of the main's bases."""
+    if not added:
+        return main
+    # Pydantic takes a key's default from the first base that has the key.
+    bases = sorted(added, key=lambda cls: -len(cls.__mro__))
+    if not any(issubclass(cls, main) for cls in added):
+        bases.insert(0, main)
+    combined = create_model(main.__name__, __base__=tuple(bases), __module__=main.__module__)
+    combined.__doc__ = main.__doc__
+    # No module has this class, so pickle is told how to make it again.
+    combined.__reduce__ = lambda self: (_blank, (main, *added), self.__getstate__())  # type: ignore[method-assign]
+    return combined
+
+
+def _blank(*classes: type[Settings]) -> Settings:
+    return object.__new__(combine(*classes))
+
+
+def flatten(tables: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tables.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}
+        else:
+            flat[key] = value
+    return flat

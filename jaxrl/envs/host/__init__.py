@@ -1,0 +1,1 @@
+"""The bridge to emulators on the host: envpool's and Gymnasium's."""

@@ -1,0 +1,81 @@
+"""Gymnasium's environments behind the few methods of an envpool that the bridge uses."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.core.errors import InputError
+
+
+def as_arrays(space: spaces.Space, obs: Any) -> Any:
+    """Boxes keep their shapes, dictionaries their names, and the rest is flat and one-hot."""
+    if isinstance(space, spaces.Dict):
+        return {name: as_arrays(part, obs[name]) for name, part in space.items()}
+    if not isinstance(space, spaces.Box):
+        return np.asarray(spaces.flatten(space, obs), np.float32)
+    array = np.array(obs, np.uint8 if space.dtype == np.uint8 else np.float32)
+    if array.shape != space.shape:
+        raise InputError(f"an observation has shape {array.shape}, and its space {space.shape}")
+    return np.atleast_1d(array)
+
+
+def as_action(space: Any, action: np.ndarray) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return int(space.start + action)
+    if isinstance(space, spaces.Box):
+        return action.reshape(space.shape).astype(space.dtype)
+    choices = np.unravel_index(action, space.nvec.ravel())
+    return np.reshape(choices, space.shape).astype(space.dtype) + space.start
+
+
+def _close_all(envs: dict[int, gymnasium.Env]) -> None:
+    for env in envs.values():
+        env.close()
+
+
+class GymnasiumPool:
+    """A slot's environment is made, and seeded, at its first step."""
+
+    def __init__(self, make: Callable[[], gymnasium.Env], seeds: list[int]) -> None:
+        self._make, self._seeds = make, seeds
+        self._envs: dict[int, gymnasium.Env] = {}
+        self._playing: set[int] = set()
+        weakref.finalize(self, _close_all, self._envs)
+
+    def send(self, actions: np.ndarray, slots: np.ndarray) -> None:
+        self._sent = actions, slots
+
+    def recv(self) -> tuple[Any, ...]:
+        return self.step(*self._sent)
+
+    def step(self, actions: np.ndarray, slots: np.ndarray) -> tuple[Any, ...]:
+        try:
+            obs, *rest = zip(*map(self._step_one, slots.tolist(), actions), strict=True)
+        except Exception as error:
+            error.add_note("The environment raised this. Once it is mended, the run can resume.")
+            raise
+        return jax.tree.map(lambda *x: np.stack(x), *obs), *map(np.array, rest), {}
+
+    def _step_one(self, slot: int, action: np.ndarray) -> tuple[Any, ...]:
+        seed = None
+        if slot not in self._envs:
+            self._envs[slot], seed = self._make(), self._seeds[slot]
+        env = self._envs[slot]
+        if slot in self._playing:
+            obs, reward, ended, cut, _ = env.step(as_action(env.action_space, action))
+        else:
+            obs, reward, ended, cut = env.reset(seed=seed)[0], 0.0, False, False
+        (self._playing.discard if ended or cut else self._playing.add)(slot)
+        reward = np.float32(np.asarray(reward).item())
+        return as_arrays(env.observation_space, obs), reward, bool(ended), bool(cut)
+
+    def render(self, slots: np.ndarray) -> np.ndarray:
+        if self._envs[slots[0]].render_mode != "rgb_array":
+            raise InputError("to be shown, a Gymnasium environment needs render_mode='rgb_array'")
+        screens: list[Any] = [self._envs[slot].render() for slot in slots]
+        return np.stack(screens)

@@ -1,0 +1,1 @@
+"""Games that are written in JAX."""

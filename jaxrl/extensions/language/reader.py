@@ -1,0 +1,71 @@
+"""A torso that reads an instruction, and attention over its words."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.errors import InputError
+from jaxrl.core.settings import NetworkSettings
+from jaxrl.core.types import Tree
+from jaxrl.networks.conv import orthogonal
+from jaxrl.networks.memory import Lstm
+
+VOCABULARY = 128
+WORD_WIDTH, CELL_WIDTH, MATCHES, FEATURES = 16, 32, 8, 128
+
+
+class Reading(NamedTuple):
+    """Features, with the words that whatever follows the torso may look back at."""
+
+    features: jax.Array
+    words: jax.Array
+    present: jax.Array
+
+    def attend(self, query: jax.Array, name: str) -> jax.Array:
+        return Attention(name=name)(query, self.words, self.present)
+
+
+class Attention(nn.Module):
+    """A weighted mean of the words that are present (Bahdanau et al. 2015)."""
+
+    @nn.compact
+    def __call__(self, query: jax.Array, words: jax.Array, present: jax.Array) -> jax.Array:
+        width = words.shape[-1]
+        scores = (words * nn.Dense(width)(query)[..., None, :]).sum(-1) / width**0.5
+        shares = jnp.where(present, nn.softmax(jnp.where(present, scores, -1e9)), 0)
+        return (shares[..., None] * words).sum(-2)
+
+
+class Reader(nn.Module):
+    """The instruction gates what is seen in each cell (Chaplot et al. 2018). Word 0 is padding."""
+
+    @nn.compact
+    def __call__(self, obs: Tree) -> Reading:
+        if not isinstance(obs, dict) or not {"words", "cells"} <= obs.keys():
+            raise InputError("network.torso: 'reader' needs observations of 'words' and 'cells'")
+        present = obs["words"] > 0
+        words = self._read(obs["words"].T, present.T).swapaxes(0, 1)
+        gist = nn.LayerNorm()(words.sum(1) / jnp.maximum(present.sum(1, keepdims=True), 1))
+        cells = nn.Dense(CELL_WIDTH, kernel_init=nn.initializers.normal(1.0))(obs["cells"])
+        gated = cells * (1 + nn.Dense(CELL_WIDTH)(gist))[:, None, None]
+        matches = nn.relu(nn.Dense(MATCHES)(gated))
+        rest = [x for name, x in sorted(obs.items()) if name not in ("words", "cells")]
+        x = jnp.concatenate([x.reshape(len(x), -1) for x in [matches, *rest]], -1)
+        x = nn.relu(nn.LayerNorm()(nn.Dense(FEATURES, kernel_init=orthogonal)(x)))
+        return Reading(x, words, present)
+
+    def _read(self, words: jax.Array, present: jax.Array) -> jax.Array:
+        """Over [words, N]. Going backward, the memory is cleared until the padding is past."""
+        x = nn.Embed(VOCABULARY, WORD_WIDTH, embedding_init=nn.initializers.normal(1.0))(words)
+        after_padding = jnp.pad(~present[1:], [(0, 1), (0, 0)])
+        forward = Lstm(False)(None, x, jnp.zeros_like(present))[1]
+        backward = Lstm(False)(None, x[::-1], after_padding[::-1])[1][::-1]
+        return jnp.where(present[..., None], jnp.concatenate([forward, backward], -1), 0)
+
+
+def make(settings: NetworkSettings) -> nn.Module:
+    if settings.normalize_observations:
+        raise InputError("network.normalize_observations would garble the words of 'reader'")
+    return Reader()

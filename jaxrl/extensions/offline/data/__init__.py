@@ -1,0 +1,1 @@
+"""Recorded play, and images, as examples to learn from."""

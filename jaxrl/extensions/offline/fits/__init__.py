@@ -1,0 +1,1 @@
+"""The runs that fit a model to data."""

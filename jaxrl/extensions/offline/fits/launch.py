@@ -1,0 +1,70 @@
+"""Starts or resumes a fit."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl.core.errors import InputError
+from jaxrl.core.types import Tree
+from jaxrl.extensions.offline.data.splits import Data, open_data
+from jaxrl.extensions.offline.fits.driver import Chunks, FitDriver
+from jaxrl.extensions.offline.fits.logger import FitLogger
+from jaxrl.extensions.offline.models import build_fitter
+from jaxrl.extensions.offline.models.contract import Examples, FitConfig
+from jaxrl.runs.driver import under_way
+from jaxrl.runs.folder import RunFolder, locked
+from jaxrl.runs.launch import newest_in_common
+from jaxrl.runs.logs.weights_and_biases import check_installed
+from jaxrl.runs.process.display import say
+from jaxrl.runs.process.signals import held_signals
+from jaxrl.runs.storage.arrays import from_arrays
+from jaxrl.runs.storage.checkpoints import Checkpoint
+from jaxrl.training.loop import AGENT, stream
+
+
+def start(config: FitConfig, folder: RunFolder) -> None:
+    started = time.monotonic()
+    config = config.replace({"data": str(Path(config.data).expanduser().absolute())})
+    folder.check_usable(config, [])
+    check_installed(config)
+    data = open_data(config)
+    try:
+        fitter = build_fitter(config, data.facts)
+    except InputError as error:
+        raise InputError(f"{data.record}: {error}") from None
+    splits = data.splits
+    chunks = Chunks(config, fitter, splits["training"])
+    metric_names = chunks.metric_names()
+    with held_signals() as stop, locked(folder.path):
+        folder.check_usable(config, [])  # Another process may have been here meanwhile.
+        checkpoint = newest_in_common({0: folder}).get(0)
+        logger = FitLogger(folder, config, checkpoint, started)
+        logger.metadata.data = _same_data(logger, data)
+        if folder.is_finished(config):
+            say(f"{folder.path} has already finished; nothing to do")
+            return
+        with under_way([logger], metric_names, [], 1):
+            state = _first_state(chunks, splits["training"], checkpoint)
+            FitDriver(chunks, splits, logger, state, stop).drive()
+
+
+def _same_data(logger: FitLogger, data: Data) -> dict[str, Any]:
+    files = data.checksums
+    before = logger.metadata.data.get("files", files)
+    for name in sorted(files | before):
+        if files.get(name) != before.get(name):
+            raise InputError(
+                f"{data.record.with_name(name)} differs from the data that "
+                f"{logger.folder.path} was fitted to; for a new fit, choose another --out"
+            )
+    return {"facts": data.facts.model_dump(mode="json"), "files": files}
+
+
+def _first_state(chunks: Chunks, examples: Examples, checkpoint: Checkpoint | None) -> Tree:
+    fitter, key = chunks.fitter, stream(chunks.key, AGENT)
+    if checkpoint:
+        return from_arrays(checkpoint.items["learner"], jax.eval_shape(fitter.init, key))
+    state = jax.jit(fitter.init)(key)
+    return state._replace(params=jax.device_put(fitter.survey(state.params, examples)))

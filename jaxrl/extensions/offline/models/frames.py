@@ -1,0 +1,175 @@
+"""The frame predictor: it watches some real frames, and then goes on from its own."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+from pydantic import Field
+
+from jaxrl.core.errors import InputError
+from jaxrl.core.types import Key, Metrics, Tree
+from jaxrl.core.values import OR_NONE, Integer, Size
+from jaxrl.extensions.offline.models.contract import (
+    Batch,
+    DatasetSpec,
+    Examples,
+    FitConfig,
+    Fitter,
+    ModelSettings,
+    Scores,
+)
+from jaxrl.extensions.offline.models.pictures import tiled
+from jaxrl.extensions.offline.models.supervised import (
+    Supervisor,
+    add_up,
+    count_actions,
+    mean,
+    means,
+    total,
+    unbroken,
+)
+from jaxrl.extensions.offline.networks.frames import FramePredictor, as_class
+
+BATCH, QUICK_WINDOWS, SURVEYED_FRAMES = 64, 1_024, 1_024
+FILMS, FILM_STEPS = 4, 20
+
+
+class Settings(ModelSettings):
+    warmup: Annotated[Size, Field(le=100)] = 4
+    """Real frames that are watched."""
+    horizon: Annotated[Size, Field(le=100)] = 5
+    """Frames that are predicted after them."""
+    width: Size = 256
+    """The width of the hidden layers."""
+    classes: Annotated[Annotated[Integer, Field(ge=2, le=256)] | None, OR_NONE] = None
+    """Choose each pixel among this many grey levels, in place of a regression."""
+
+    chunk: ClassVar[int] = 25
+
+    def needs(self, game: str) -> tuple[str, ...]:
+        return "frames", "action"
+
+
+@dataclass(frozen=True)
+class FrameModel:
+    facts: DatasetSpec
+    params: Tree
+    _foresee: Callable[..., tuple[jax.Array, Tree]]
+
+    def predict(self, frames: ArrayLike, actions: ArrayLike) -> jax.Array:
+        """From W real frames, and the actions taken on them and on K - 1 more: the next K."""
+        frames, actions, shape = (
+            jnp.asarray(frames),
+            jnp.asarray(actions),
+            self.facts.shapes["frames"],
+        )
+        if frames.dtype != jnp.uint8 or frames.shape[2:] != shape:
+            wanted = ("N", "W", *shape)
+            raise InputError(f"frames should be uint8 {wanted}, not {frames.dtype} {frames.shape}")
+        if actions.ndim != 2 or len(actions) != len(frames) or actions.shape[1] < frames.shape[1]:
+            raise InputError(f"actions should be [N, W + K - 1], not {actions.shape}")
+        first = jnp.zeros(frames.shape[:2], bool)
+        return _as_bytes(self._foresee(self.params, frames, actions, first)[0])
+
+
+def _as_bytes(frames: jax.Array) -> jax.Array:
+    return frames.round().clip(0, 255).astype(jnp.uint8)
+
+
+def _survey(params: Tree, examples: Examples) -> Tree:
+    frames = [x["frames"][x["valid"]] for x in examples.sweep(1, BATCH, SURVEYED_FRAMES)]
+    median = np.quantile(np.concatenate(frames), 0.5, axis=0, method="lower")
+    return params | {"background": median.astype(np.float32)}
+
+
+def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
+    settings, shape = cast(Settings, config.model), facts.shapes["frames"]
+    warmup, window = settings.warmup, settings.warmup + settings.horizon
+    network = FramePredictor(
+        settings.width, math.prod(shape), count_actions(facts), settings.classes
+    )
+
+    def init(key: Key) -> Tree:
+        frames, row = jnp.zeros((1, 1, network.pixels)), jnp.zeros((1, 1), jnp.int32)
+        layers = network.init(key, None, frames, row, row == 0, frames[0, 0])
+        return dict(layers) | {"background": jnp.zeros(shape)}
+
+    def foresee(params: Tree, frames: jax.Array, actions: jax.Array, first: jax.Array) -> Tree:
+        """The frames and any logits, each [N, K, ...]."""
+        layers, background = {"params": params["params"]}, params["background"].ravel()
+        (count, watched), actions = first.shape, actions.T
+        seen = frames.reshape(count, watched, -1).swapaxes(0, 1).astype(jnp.float32)
+        steps: list[Tree] = [
+            network.apply(layers, None, seen, actions[:watched], first.T, background)
+        ]
+        for action in actions[watched:, None]:
+            carry, frame, _ = steps[-1]
+            steps.append(network.apply(layers, carry, frame[None], action, action < 0, background))
+        return jax.tree.map(
+            lambda *x: jnp.stack(x, 1).reshape(count, len(x), *shape, *x[0].shape[2:]),
+            *(step[1:] for step in steps),
+        )
+
+    def attempt(params: Tree, batch: Batch) -> tuple[Tree, jax.Array, jax.Array]:
+        """The predictions, the truth, and which of its pixels count: none past an episode's end."""
+        frames, first = batch["frames"], batch["first"][:, :warmup]
+        guess = foresee(params, frames[:, :warmup], batch["action"][:, :-1], first)
+        counted = unbroken(batch, warmup - 1)[..., None, None, None]
+        return guess, frames[:, warmup:].astype(jnp.float32), counted
+
+    def loss(params: Tree, batch: Batch, key: Key) -> tuple[Metrics, Tree]:
+        (guess, logits), truth, counted = attempt(params, batch)
+        errors = (guess - truth) ** 2
+        if settings.classes:
+            errors = optax.softmax_cross_entropy(logits, as_class(truth, settings.classes))
+        return {"loss": mean(errors, counted)}, {}
+
+    @jax.jit
+    def measure(params: Tree, batch: Batch) -> Tree:
+        (guess, _), truth, counted = attempt(params, batch)
+        last, median = batch["frames"][:, warmup - 1, None], params["background"]
+        # Most of a frame never changes, and would hide the errors where it does.
+        counted &= (truth != last) | (truth != median)
+
+        def errors(shown: jax.Array, prefix: str = "") -> Metrics:
+            gap = shown - truth
+            totals = {f"{prefix}loss": total(gap**2, counted)}
+            for k in range(settings.horizon):
+                totals[f"{prefix}after_{k + 1}/squared_error"] = total(
+                    gap[:, k] ** 2, counted[:, k]
+                )
+                totals[f"{prefix}after_{k + 1}/error"] = total(abs(gap[:, k]), counted[:, k])
+            return totals
+
+        return errors(_as_bytes(guess)), errors(last) | errors(median, "median_frame/")
+
+    def evaluate(params: Tree, examples: Examples, quick: bool) -> Scores:
+        batches = examples.sweep(window, BATCH, QUICK_WINDOWS if quick else None)
+        return Scores(*map(means, add_up(measure, params, batches)))
+
+    def illustrate(params: Tree, examples: Examples) -> dict[str, np.ndarray]:
+        """Each row of the film has the truth on its left. The prediction sees only the warm-up."""
+        batch = next(examples.sweep(warmup + FILM_STEPS, BATCH, BATCH))
+        (guess, _), _, counted = jax.jit(attempt)(params, batch)
+        whole = np.argsort(-np.asarray(counted).sum((1, 2, 3, 4)), kind="stable")[:FILMS]
+        truth = batch["frames"][whole]
+        guess = np.concatenate([truth[:, :warmup], _as_bytes(guess[whole])], 1)
+        grids = np.moveaxis(np.stack([truth, guess], 1), 2, 0)
+        return {"prediction.gif": np.stack([tiled(grid) for grid in grids])}
+
+    supervisor = Supervisor(config, init, loss, optax.scale_by_adam(b2=0.99))
+    return Fitter(
+        window=window,
+        init=supervisor.init,
+        survey=_survey,
+        update=supervisor.update,
+        evaluate=evaluate,
+        open=lambda params: FrameModel(facts, params, foresee),
+        illustrate=illustrate,
+    )

@@ -1,0 +1,23 @@
+"""The keys of a manager."""
+
+from typing import Annotated
+
+from jaxrl.core.settings import AgentSettings
+from jaxrl.core.values import OR_NONE, OptionalNames, Size
+
+
+class ManagerSettings(AgentSettings):
+    skills: OptionalNames = None
+    """Saved runs, presets or files that the agent chooses among, as a manager."""
+    decide_every: Size = 4
+    """Steps between its decisions. It divides rollout_length."""
+    rule: OptionalNames = None
+    """Conditions such as ammo<1 that choose in its place, or random."""
+    code_size: Annotated[Size | None, OR_NONE] = None
+    """The size of a continuous choice, which steers one skill."""
+    train_skills: bool = False
+    """Whether the skills learn too."""
+
+    def unused_keys(self) -> dict[str, str]:
+        keys = () if self.skills else ("decide_every", "rule", "code_size", "train_skills")
+        return super().unused_keys() | {f"agent.{key}": "agent.skills" for key in keys}

@@ -1,1 +1,0 @@
-"""The host's side of learning from recorded play: datasets, and the runs that fit models."""

@@ -1,0 +1,1 @@
+"""A run's compiled programs, and the devices that hold them."""

@@ -1,0 +1,1 @@
+"""What a run writes for people to read: tables, curves and video."""

@@ -1,0 +1,123 @@
+"""The logger of an agent's training: it also keeps the episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.extension import Hooks
+from jaxrl.core.settings import Config
+from jaxrl.runs.evaluator import Evaluation
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.logs import tables
+from jaxrl.runs.logs.curve import draw_curve
+from jaxrl.runs.logs.logger import Logger, Metadata, add_to, number
+from jaxrl.runs.storage.arrays import Items
+from jaxrl.runs.storage.checkpoints import Checkpoint
+from jaxrl.runs.storage.slices import Slices
+from jaxrl.training.episodes import Episodes
+
+RECENT_EPISODES = 20
+
+
+@dataclass(kw_only=True)
+class AgentMetadata(Metadata):
+    recent: list[list[float]]
+    reached_target: list[bool]
+
+
+class AgentLogger(Logger):
+    config: Config
+    metadata: AgentMetadata
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: Config,
+        checkpoint: Checkpoint | None,
+        started: float,
+        hooks: Sequence[Hooks],
+    ) -> None:
+        self._validations = [x.validation for x in hooks if x.validation]
+        self.files = {name: data for x in hooks for name, data in x.files.items()}
+        super().__init__(folder, config, checkpoint, started)
+
+    def _first_metadata(self) -> AgentMetadata:
+        count = len(self.config.seeds)
+        recent: list[list[float]] = [[] for _ in range(count)]
+        return AgentMetadata([None] * count, recent=recent, reached_target=[False] * count)
+
+    def _columns(self) -> dict[str, tuple[str, ...]]:
+        columns = dict.fromkeys([tables.EPISODES, tables.EVALUATIONS], tables.EPISODE_COLUMNS)
+        return {**columns, **{x.table: ("seed", "step", *x.columns) for x in self._validations}}
+
+    @property
+    def score(self) -> float | None:
+        """The recent return, averaged over the seeds once each has finished an episode."""
+        return fmean(map(fmean, self.metadata.recent)) if all(self.metadata.recent) else None
+
+    @property
+    def complete(self) -> bool:
+        return super().complete or all(self.metadata.reached_target)
+
+    def add_episodes(self, episodes: Episodes) -> None:
+        """Takes arrays that lead with the seed, before `add_update` counts their steps."""
+        for name, figure in (episodes.figures or {}).items():
+            add_to(self.metadata.window_sums, name, np.nansum(figure, (1, 2), float))
+            add_to(self.metadata.window_counts, name, np.isfinite(figure).sum((1, 2)))
+        rows, target = [], self.config.target_return
+        for t, replica, env in np.argwhere(episodes.finished.swapaxes(0, 1)).tolist():
+            score, length = (
+                float(episodes.score[replica, t, env]),
+                int(episodes.length[replica, t, env]),
+            )
+            step = self.step + (t + 1) * self.config.env.num_envs
+            rows.append((self.config.seeds[replica], step, number(score), length))
+            recent = self.metadata.recent[replica] = [*self.metadata.recent[replica], score][
+                -RECENT_EPISODES:
+            ]
+            if target is not None and len(recent) == RECENT_EPISODES and fmean(recent) >= target:
+                self.metadata.reached_target[replica] = True
+        if rows:
+            self._add_rows(tables.EPISODES, rows)
+
+    def add_evaluations(self, by_seed: list[Evaluation]) -> None:
+        for seed, (episodes, validations) in zip(self.config.seeds, by_seed, strict=True):
+            rows = [(seed, self.step, number(score), length) for score, length in episodes]
+            self._add_rows(tables.EVALUATIONS, rows)
+            scalars = {"evaluation_return": fmean(episode.score for episode in episodes)}
+            for table, (more_rows, more_scalars) in validations.items():
+                self._add_rows(table, [(seed, self.step, *row) for row in more_rows])
+                scalars |= more_scalars
+            self._add_scalars(seed, scalars)
+        self.metadata.evaluation_due = False
+
+    def _recent(self, replica: int) -> dict[str, float]:
+        return {"recent_return": fmean(x)} if (x := self.metadata.recent[replica]) else {}
+
+    def _draw(self) -> None:
+        draw_curve(self.folder.path, self.config.title)
+        for validation in self._validations:
+            validation.draw(self.folder.path)
+
+    def _summary(self) -> dict[str, Any]:
+        summary = super()._summary()
+        for replica, result in enumerate(summary["seeds"].values()):
+            result["recent_return"] = self._recent(replica).get("recent_return")
+        return {"reached_target": all(self.metadata.reached_target)} | summary
+
+
+def _nothing(*arguments: Any, **options: Any) -> None:
+    pass
+
+
+class SecondaryHostLogger(AgentLogger):
+    """On every host but the first: it keeps the same count, and writes nothing."""
+
+    open = after_save = draw = write_summary = _add_rows = _add_scalars = _nothing
+
+    def _write(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
+        for read in replay:  # Gathering a slice takes every host.
+            read()

@@ -1,0 +1,191 @@
+"""What the host keeps track of for one folder, and when it writes it down."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.settings import RunSettings
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.logs import tables
+from jaxrl.runs.logs.weights_and_biases import Mirror
+from jaxrl.runs.storage.arrays import Items
+from jaxrl.runs.storage.checkpoints import Checkpoint
+from jaxrl.runs.storage.files import write_json
+from jaxrl.runs.storage.slices import Slices
+
+SECONDS_BETWEEN_CURVES = 60
+
+
+@dataclass
+class Metadata:
+    """Saved with each checkpoint. The lists have an item for each seed."""
+
+    fingerprints: list[str | None]
+    lengths: dict[str, int] = field(default_factory=dict)
+    seconds: float = 0.0
+    training_seconds: float = 0.0
+    evaluation_due: bool = False
+    # Since the last row of metrics:
+    window_sums: dict[str, list[float]] = field(default_factory=dict)
+    window_counts: dict[str, list[int]] = field(default_factory=dict)  # Of sums over episodes.
+    window_updates: int = 0
+    window_seconds: float = 0.0
+
+    def window_means(self, replica: int) -> dict[str, float]:
+        counts = dict.fromkeys(sorted(self.window_sums), self.window_updates)
+        counts |= {name: by_seed[replica] for name, by_seed in self.window_counts.items()}
+        return {name: self.window_sums[name][replica] / n for name, n in counts.items() if n}
+
+
+def number(value: float) -> str:
+    """The shortest text that reads back as the same float32."""
+    return str(np.float32(value))
+
+
+def add_to(totals: dict[str, list[Any]], name: str, values: np.ndarray) -> None:
+    totals[name] = np.add(totals.get(name, 0), values).tolist()
+
+
+class Logger(ABC):
+    files: Mapping[str, bytes] = {}  # More to write into the folder at each start.
+
+    def __init__(
+        self, folder: RunFolder, config: RunSettings, checkpoint: Checkpoint | None, started: float
+    ) -> None:
+        self.folder, self.config = folder, config
+        self.tables = tables.Tables(folder.path, config.seeds, self._columns())
+        self.mirror: Mirror | None = None
+        self.metadata = replace(self._first_metadata(), **checkpoint.notes if checkpoint else {})
+        self.step = self.saved_step = checkpoint.step if checkpoint else 0
+        self._origin = started - self.metadata.seconds
+        self._saved_at = self._drawn_at = time.monotonic()
+        self.tables.check_reaches(self.metadata.lengths)
+
+    @abstractmethod
+    def _first_metadata(self) -> Metadata: ...
+
+    @abstractmethod
+    def _columns(self) -> dict[str, tuple[str, ...]]:
+        """Of its own tables."""
+
+    @abstractmethod
+    def _draw(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def score(self) -> float | None:
+        """The best checkpoint is the one where this is highest."""
+
+    def _recent(self, replica: int) -> dict[str, float]:
+        """More for TensorBoard, with each row of metrics."""
+        return {}
+
+    def open(self, metric_names: list[str]) -> None:
+        """Puts the folder back as it was just after the checkpoint."""
+        self.write_summary("stopped")
+        self.tables.rewind(self.metadata.lengths, metric_names)
+        if self.step:
+            self._add_fingerprints()
+        self.folder.checkpoints.set_aside_after(self.step)
+
+    @property
+    def complete(self) -> bool:
+        return self.step >= self.config.total_steps
+
+    @property
+    def checkpoint_due(self) -> bool:
+        every = self.config.checkpoint_every
+        overdue = time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
+        return overdue or self.step // every > self.saved_step // every
+
+    def add_update(self, metrics: dict[str, np.ndarray], seconds: float) -> None:
+        """Takes arrays that lead with the seed."""
+        self.step += self.config.steps_per_update
+        metadata = self.metadata
+        for name, values in metrics.items():
+            add_to(metadata.window_sums, name, values.astype(float))
+        metadata.window_updates += 1
+        metadata.window_seconds += seconds
+        metadata.training_seconds += seconds
+        if self._just_passed(self.config.log_every):
+            self.add_metrics()
+        metadata.evaluation_due = self._just_passed(self.config.eval_every)
+
+    def _just_passed(self, interval: int) -> bool:
+        return interval > 0 and self.step % interval < self.config.steps_per_update
+
+    def add_metrics(self) -> None:
+        """A row for each seed, of means over the updates since the last one."""
+        metadata, seeds = self.metadata, self.config.seeds
+        if not metadata.window_updates:
+            return
+        rate = (
+            metadata.window_updates
+            * self.config.steps_per_update
+            * len(seeds)
+            / metadata.window_seconds
+        )
+        rows, seconds = [], f"{time.monotonic() - self._origin:.3f}"
+        for replica, seed in enumerate(seeds):
+            means = metadata.window_means(replica)
+            cells = [number(means[x]) if x in means else "" for x in sorted(metadata.window_sums)]
+            rows.append((seed, self.step, seconds, f"{rate:.1f}", *cells))
+            self._add_scalars(seed, means | self._recent(replica) | {"steps_per_second": rate})
+        self._add_rows(tables.METRICS, rows)
+        metadata.window_sums, metadata.window_counts = {}, {}
+        metadata.window_updates, metadata.window_seconds = 0, 0.0
+
+    def _add_rows(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.tables.add_rows(name, rows)
+
+    def _add_scalars(self, seed: int, scalars: dict[str, float]) -> None:
+        self.tables.add_scalars(seed, self.step, scalars)
+        if self.mirror:
+            self.mirror(seed, self.step, scalars)
+
+    def save(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
+        self._write(items, replay, fingerprints)
+        self.saved_step, self._saved_at = self.step, time.monotonic()
+
+    def _write(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
+        metadata: dict[str, Any] = asdict(self.metadata) | {
+            "fingerprints": fingerprints,
+            "lengths": self.tables.mark(),
+            "seconds": time.monotonic() - self._origin,
+        }
+        checkpoint = Checkpoint(self.step, items, metadata, replay)
+        self.folder.checkpoints.save(checkpoint, self.score)
+        self.metadata = replace(self.metadata, **metadata)
+
+    def after_save(self) -> None:
+        self._add_fingerprints()
+        self.write_summary("stopped")  # True if the process were killed now.
+        self.folder.checkpoints.prune(self.config.keep_checkpoints)
+        if time.monotonic() - self._drawn_at > SECONDS_BETWEEN_CURVES:
+            self.draw()
+
+    def _add_fingerprints(self) -> None:
+        pairs = zip(self.config.seeds, self.metadata.fingerprints, strict=True)
+        self._add_rows(tables.FINGERPRINTS, [(seed, self.step, value) for seed, value in pairs])
+
+    def draw(self) -> None:
+        self._draw()
+        self._drawn_at = time.monotonic()
+
+    def write_summary(self, status: str, **more: Any) -> None:
+        steps = self.step * len(self.config.seeds)
+        summary = {
+            "status": status,
+            "steps": self.step,
+            "seconds": round(time.monotonic() - self._origin, 3),
+            "steps_per_second": round(steps / self.metadata.training_seconds, 1) if steps else 0.0,
+        }
+        write_json(self.folder.path / "summary.json", summary | self._summary() | more)
+
+    def _summary(self) -> dict[str, Any]:
+        pairs = zip(self.config.seeds, self.metadata.fingerprints, strict=True)
+        return {"seeds": {str(seed): {"fingerprint": value} for seed, value in pairs}}

@@ -1,0 +1,1 @@
+"""The process around a run: its signals, output, peers, memory and machine."""

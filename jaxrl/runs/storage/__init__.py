@@ -1,0 +1,1 @@
+"""Checkpoints, and files that a crash cannot leave in part."""

@@ -1,0 +1,180 @@
+"""A folder of checkpoints, one subfolder a step: Orbax items, and a manifest that checks them."""
+
+import hashlib
+import json
+import re
+import shutil
+import tempfile
+import warnings
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl.core.errors import InputError, RunError
+from jaxrl.runs.process.allocator import keeping_nothing
+from jaxrl.runs.storage.arrays import Arrays, Items
+from jaxrl.runs.storage.files import PARTIAL, check_format, digest, sync, write_json
+from jaxrl.runs.storage.slices import Slices
+
+# Of run folders and checkpoints. A change that older releases would misread must raise it.
+FORMAT = 1
+MANIFEST = "checkpoint.json"
+REPLAY = "replay"
+ITEMS = ("policy", "learner", "environments", REPLAY)
+KEEP_REPLAYS = 2
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    items: Items
+    notes: dict[str, Any]  # What the host knew at that step.
+    replay: Slices = ()
+
+
+class DamagedError(InputError):
+    """A checkpoint is not as it was written."""
+
+
+def _orbax() -> Any:
+    import orbax.checkpoint as ocp  # Takes seconds, which most commands need not wait for.
+
+    # One host writes the arrays of all, and each reads for itself, so none waits for another.
+    own = jax.process_index()
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)
+
+
+def _restore(path: Path) -> Arrays:
+    return {key: np.asarray(array) for key, array in _orbax().restore(path).items()}
+
+
+def _digests(folder: Path) -> dict[str, str | None]:
+    # Orbax's mark of success only says where it wrote, which is no part of the checkpoint.
+    files = (p for p in sorted(folder.rglob("*")) if p.is_file() and p.name != "commit_success.txt")
+    return {path.relative_to(folder).as_posix(): digest(path) for path in files}
+
+
+def _seal(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+class Checkpoints:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()  # Orbax refuses a relative one.
+
+    def steps(self) -> list[int]:
+        """Newest first."""
+        names = [entry.name for entry in self.path.glob("*")]
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def strangers(self) -> list[str]:
+        """The names of whatever is in the folder and was not put there by this class."""
+        if self.path.is_file():
+            return [self.path.name]
+        own = rf"\d+|\d+(\.old|\.replay)?{PARTIAL}|\d+\.unused-\w+|\.lock"
+        return sorted(e.name for e in self.path.glob("*") if not re.fullmatch(own, e.name))
+
+    @keeping_nothing()
+    def save(self, checkpoint: Checkpoint, score: float | None = None) -> None:
+        """Returns once the checkpoint is whole and on the disk. Only then is it named."""
+        draft = self.path / f"{checkpoint.step}{PARTIAL}"
+        try:
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(parents=True)
+            for name, arrays in checkpoint.items.items():
+                if arrays:
+                    _orbax().save(draft / name, arrays)
+            for index, read in enumerate(checkpoint.replay):
+                if arrays := read():
+                    _orbax().save(draft / REPLAY / str(index), arrays)
+            content = {
+                "format": FORMAT,
+                "step": checkpoint.step,
+                "score": score,
+                "files": {name: _digests(draft / name) for name in ITEMS},
+                "notes": checkpoint.notes,
+            }
+            write_json(draft / MANIFEST, content | {"seal": _seal(content)})
+            for entry in draft.rglob("*"):
+                sync(entry)
+            draft.rename(self.path / str(checkpoint.step))
+            sync(self.path)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            shutil.rmtree(draft, ignore_errors=True)
+            raise RunError(
+                f"could not save step {checkpoint.step} in {self.path}: {error}"
+            ) from error
+
+    def _manifest(self, step: int) -> dict[str, Any]:
+        path = self.path / str(step)
+        try:
+            content = json.loads((path / MANIFEST).read_bytes())
+            number, seal = int(content["format"]), content.pop("seal", None)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} is unreadable") from error
+        check_format(path, number, FORMAT)
+        if seal != _seal(content) or content["step"] != step:
+            raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} has changed")
+        return content
+
+    def load(self, step: int, names: Collection[str] = ITEMS) -> Checkpoint:
+        path, manifest = self.path / str(step), self._manifest(step)
+        items: Items = {}
+        replay: Slices = ()
+        for name in names:
+            files = manifest["files"].get(name, {})
+            if name == REPLAY and files and not (path / name).exists():
+                raise DamagedError(
+                    f"checkpoint {path} has no replay: only the newest {KEEP_REPLAYS} keep it"
+                )
+            if any(digest(path / name / file) != saved for file, saved in files.items()):
+                raise DamagedError(f"checkpoint {path} is damaged: a file of {name} has changed")
+            if name == REPLAY:
+                indices = sorted({file.partition("/")[0] for file in files}, key=int)
+                replay = [partial(_restore, path / name / index) for index in indices]
+            else:
+                items[name] = _restore(path / name) if files else {}
+        return Checkpoint(step, items, manifest["notes"], replay)
+
+    def load_newest(self, names: Collection[str] = ITEMS, at_most: float = np.inf) -> Checkpoint:
+        """The newest whole checkpoint, with a warning for each damaged one after it."""
+        for step in self.steps():
+            try:
+                if step <= at_most:
+                    return self.load(step, names)
+            except DamagedError as damage:
+                warnings.warn(f"{damage}; falling back to the one before", stacklevel=2)
+        raise InputError(f"there is no whole checkpoint in {self.path}")
+
+    def best(self) -> int | None:
+        """The step with the highest score; the newest among equals."""
+        scores = {}
+        for step in self.steps():
+            try:
+                scores[step] = self._manifest(step)["score"]
+            except DamagedError:
+                continue
+        scored = [step for step, score in scores.items() if score is not None]
+        return max(scored, key=scores.__getitem__, default=None)
+
+    def prune(self, keep: int) -> None:
+        """Leaves the newest `keep` and the best, and the replay of only the newest few."""
+        for step in set(self.steps()[keep:]) - {self.best()}:
+            # Renamed first, so that a crash cannot leave half of it under a step's name.
+            (self.path / str(step)).rename(self.path / f"{step}.old{PARTIAL}")
+        for step in self.steps()[KEEP_REPLAYS:]:
+            if (replay := self.path / str(step) / REPLAY).exists():
+                replay.rename(self.path / f"{step}.replay{PARTIAL}")
+        for entry in self.path.glob(f"*{PARTIAL}"):
+            shutil.rmtree(entry)
+
+    def set_aside_after(self, step: int) -> None:
+        """Frees the names of later checkpoints, which could not be used, without deleting them."""
+        for later in self.steps():
+            if later > step:
+                aside = tempfile.mkdtemp(prefix=f"{later}.unused-", dir=self.path)
+                (self.path / str(later)).rename(Path(aside) / str(later))

@@ -1,0 +1,68 @@
+"""Files that a crash leaves old or new but never in part, and that are checked when read."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from jaxrl.core.errors import InputError
+
+PARTIAL = ".partial"
+
+R = TypeVar("R", bound=BaseModel)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = path.with_name(path.name + PARTIAL)
+    try:
+        draft.write_bytes(data)
+        sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+
+
+def sync(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, is on the disk."""
+    if os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def digest(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def check_format(path: Path, number: int, newest: int) -> None:
+    if number > newest:
+        raise InputError(
+            f"{path} has format {number}, from a newer jaxrl; this one reads up to format {newest}"
+        )
+
+
+def read_record(path: Path, kind: type[R], newest_format: int) -> R:
+    """A JSON file that describes its folder."""
+    try:
+        content = json.loads(path.read_bytes())
+        number = int(content["format"])
+        record = kind(**content) if number <= newest_format else None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is not from jaxrl") from error
+    check_format(path.parent, number, newest_format)
+    assert record
+    return record
