@@ -65,7 +65,9 @@ def _summarize(folders: list[RunFolder]) -> None:
             f"{summary['steps_per_second']:,.0f} steps/s"
         )
         for seed, result in summary["seeds"].items():
-            if result["recent_return"] is not None:
+            if "evaluation_return" in result:
+                say(f"  seed {seed}: saved weights score {result['evaluation_return']:.2f}")
+            elif result["recent_return"] is not None:
                 say(f"  seed {seed}: recent score {result['recent_return']:.2f}")
 
 

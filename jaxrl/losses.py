@@ -21,6 +21,7 @@ __all__ = [
     "clipped_value_loss",
     "double_q_value",
     "gae",
+    "gaussian_histogram",
     "kl_estimate",
     "of_action",
     "policy_gradient_loss",
@@ -148,6 +149,17 @@ def categorical_loss(logits_tm1: jax.Array, target_t: jax.Array) -> jax.Array:
     """KL(target, softmax(logits)) over the last axis, as in C51 (Bellemare et al. 2017)."""
     chex.assert_equal_shape([logits_tm1, target_t])
     return optax.kl_divergence(jax.nn.log_softmax(logits_tm1), stop_gradient(target_t))
+
+
+def gaussian_histogram(target_t: jax.Array, edges: jax.Array, sigma: Scalar) -> jax.Array:
+    """A normal distribution around each target, as the probabilities of the bins between `edges`.
+
+    With `categorical_loss` it is HL-Gauss (Imani and White 2018; Farebrother et al. 2024).
+    """
+    chex.assert_rank(edges, 1)
+    mean = jnp.clip(stop_gradient(target_t), edges[0], edges[-1])[..., None]
+    below = jax.scipy.special.ndtr((edges - mean) / sigma)
+    return jnp.diff(below) / (below[..., -1:] - below[..., :1])
 
 
 def quantile_loss(quantiles_tm1: jax.Array, target_t: jax.Array, kappa: Scalar = 1.0) -> jax.Array:

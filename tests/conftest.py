@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -12,6 +13,8 @@ from hypothesis import settings
 import jaxrl
 from jaxrl.config.determinism import request_determinism
 from jaxrl.envs.host import emulators
+from jaxrl.runs import launch
+from jaxrl.runs.devices.replicas import Replicas
 
 # For a GPU: the tests' processes share it, and some start JAX before they load a config.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -21,6 +24,8 @@ request_determinism()
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
     os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: count] or cores)
+
+gc.set_threshold(100_000)  # Tracing makes very many objects, and few of them are garbage.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -60,11 +65,40 @@ def shared_programs(shared_folder):
     os.environ["XDG_CACHE_HOME"] = str(shared_folder / "cache")
     for name, value in {
         "jax_compilation_cache_dir": str(shared_folder / "programs"),
-        "jax_compilation_cache_max_size": 2**32,  # With a limit, JAX locks the folder to write.
         "jax_persistent_cache_min_compile_time_secs": 0.1,
+        "jax_traceback_in_locations_limit": 0,
     }.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+
+
+class CompiledOnce(Replicas):
+    def compile(self, meanwhile=lambda: None):
+        return meanwhile() if hasattr(self, "_learn") else super().compile(meanwhile)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def reused_programs(request):
+    """A test that stops and resumes a run would trace and compile the same programs three times.
+
+    A run whose extensions load anything always builds its own, as every run does with --optimized.
+    """
+    built = {}
+
+    def replicas(config, sweep, devices, resumed):
+        settings = {k: x for k, x in config.flat().items() if k not in config.free_keys}
+        code = config.factories, getattr(config.env, "processes", 0)
+        if (key := (repr(settings), code, repr(sweep), devices)) in built:
+            return built[key]
+        new = CompiledOnce(config, sweep, devices, resumed)
+        if not new.loop.hooks:
+            built[key] = new
+        return new
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.config.getoption("--optimized"):
+            patch.setattr(launch, "Replicas", replicas)
+        yield
 
 
 @pytest.fixture

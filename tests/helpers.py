@@ -59,6 +59,11 @@ def small_config(**changes):
     return jaxrl.load_config("ppo/cartpole", (SMALL_AGENT if own_game else SMALL) | changes)
 
 
+def slow(*case):
+    """One case of a test, for the slow tier."""
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def agent_presets():
     return [name for name in presets() if not other_kind(read_layers(name)[1])]
 

@@ -8,7 +8,7 @@ from jaxrl.runs.loading import open_loop
 
 KEY = jax.random.key(0)
 AGENTS = [name for name, component in components["agent"].items() if not component.plugin]
-ONLY_DISCRETE, ONLY_CONTINUOUS = ["dqn", "pqn"], ["td3", "sac"]
+ONLY_DISCRETE, ONLY_CONTINUOUS = ["dqn", "pqn", "quick"], ["td3", "sac"]
 DISCRETE = [name for name in AGENTS if name not in ONLY_CONTINUOUS]
 CONTINUOUS = [name for name in AGENTS if name not in ONLY_DISCRETE]
 PRESETS = {name: f"{name}/{'cartpole' if name in DISCRETE else 'pendulum'}" for name in AGENTS}
@@ -30,6 +30,13 @@ OWN_SETTINGS = {
     "reinforce": {"agent.learning_rate": 1e-2},
     "pqn": {"agent.learning_rate": 3e-3, "total_steps": 40_000},
     "dqn": REPLAY,
+    "quick": REPLAY
+    | {
+        "agent.final_n_step": 1,
+        "agent.first_gamma": 0.5,
+        "agent.min_value": -3,
+        "agent.max_value": 5,
+    },
     "ddpg": CRITICS,
     "td3": CRITICS,
     "sac": CRITICS | {"agent.initial_temperature": 0.01},

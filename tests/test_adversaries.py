@@ -99,6 +99,7 @@ def test_an_imitator_becomes_like_whom_it_is_shown(tmp_path):
     assert scores["novice"] < 60
 
 
+@pytest.mark.slow
 def test_an_imitator_never_sees_the_true_reward_and_resumes(games, tmp_path):
     def unpaid(settings):
         env = jaxrl.make_env(**dict(settings))

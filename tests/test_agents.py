@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import identical, keys
+from helpers import identical, keys, slow
 from learners import (
     AGENTS,
     CONTINUOUS,
@@ -84,7 +84,8 @@ def test_only_a_memory_recalls_a_cue(agent, memory, steps):
 
 @pytest.mark.parametrize(
     ("agent", "memory"),
-    [(name, "none") for name in AGENTS] + [(name, "lstm") for name in [*POLICY_GRADIENTS, "pqn"]],
+    [(name, "none") for name in AGENTS]
+    + [slow(name, "lstm") for name in [*POLICY_GRADIENTS, "pqn"]],
 )
 def test_nothing_is_learned_from_the_reset_row(agent, memory):
     config = config_for(

@@ -4,7 +4,8 @@ import pytest
 from helpers import identical, play, random_actions
 
 import jaxrl
-from jaxrl.envs import atari
+from jaxrl.envs import atari, build_env
+from jaxrl.training.episodes import keep_score, new_tally
 
 
 def steps_of(env, actions, seed=0):
@@ -79,3 +80,24 @@ def test_frames_are_stacked_oldest_first_and_the_screen_is_in_colour():
     assert screens.shape == (2, 210, 160, 3)
     assert not np.array_equal(screens[..., 0], screens[..., 2])
     env.close(state)
+
+
+def evaluation_env(id, **settings):
+    config = jaxrl.load_config("ppo/atari", {"env": {"id": id, "num_envs": 1, **settings}})
+    return build_env(config.replace({"env": config.env.for_evaluation()}))
+
+
+def test_evaluation_counts_the_points_that_are_won_between_lives():
+    env = evaluation_env("Centipede", observation="ram")
+    steps = steps_of(env, random_actions(env, 1500))
+    _, episodes = jax.lax.scan(keep_score, new_tally(1), steps)
+    end = np.flatnonzero(episodes.finished)[0]
+    shown = int(steps.info["ram"][end, 0, 116:119].tobytes().hex())  # Six decimal digits.
+    assert episodes.score[end, 0] == shown > 0
+    assert steps.last[: end + 1].sum() >= 3
+
+
+@pytest.mark.parametrize(("protocol", "ends"), [("classic", True), ("atari100k", False)])
+def test_only_the_classic_protocol_serves_for_a_player_who_never_fires(protocol, ends):
+    env = evaluation_env("Breakout", protocol=protocol, observation="ram")
+    assert steps_of(env, np.zeros((300, 1), int)).info["game_over"].any() == ends

@@ -21,7 +21,7 @@ import jaxrl
         ("ppo/pong agent.learning_rat=1", "did you mean 'agent.learning_rate'"),
         ("ppo/pong gamma=0.9", "did you mean 'agent.gamma'"),
         ("ppo/pong env.id=Brekout", "did you mean 'Breakout-v5'"),
-        ("ppo/pong agent.name=pop", "did you mean 'ppo'"),
+        ("ppo/pong agent.name=ppo2", "did you mean 'ppo'"),
         ("ppo/pong env.protocol=stick", "'classic' or 'sticky'"),
         ("ppo/pong agent.gamma=1.5", "less than or equal to 1"),
         ("ppo/pong agent.gamma", "expected key=value"),

@@ -1,10 +1,7 @@
 import copy
 import os
 import pickle
-import subprocess
-import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import jax
@@ -121,24 +118,20 @@ def test_turning_an_option_off_drops_its_inherited_settings():
 
 
 @pytest.mark.parametrize("wanted", [True, False])
-def test_deterministic_sets_the_gpu_flags_that_the_user_has_not(wanted, monkeypatch):
+def test_deterministic_sets_the_gpu_flags_before_jax_starts(wanted, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=2")
+    monkeypatch.setattr(determinism, "jax_has_started", lambda: False)
     jaxrl.load_config("ppo/pong", {"deterministic": wanted})
     added = " --xla_gpu_deterministic_ops=true" if wanted else ""
     assert os.environ["XLA_FLAGS"] == "--xla_gpu_autotune_level=2" + added
 
 
-def test_deterministic_warns_only_if_a_gpu_has_started_without_it(monkeypatch):
+def test_deterministic_warns_once_a_gpu_has_started_without_it(monkeypatch):
+    jax.devices()
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    with warnings.catch_warnings(action="error"):
-        determinism.check_determinism()
-    late = (
-        "import jax; jax.numpy.ones(1); jax.default_backend = lambda: 'gpu'\n"
-        "import jaxrl; jaxrl.make_train(jaxrl.load_config('ppo/cartpole'))"
-    )
-    monkeypatch.delenv("XLA_FLAGS")
-    result = subprocess.run([sys.executable, "-c", late], capture_output=True, text=True)
-    assert "already started" in result.stderr
+    with pytest.warns(UserWarning, match="already started"):
+        jaxrl.load_config("ppo/pong")
 
 
 def test_a_config_is_plain_data():
@@ -156,7 +149,7 @@ def test_a_config_is_plain_data():
         ("agnet.gamma", "did you mean 'agent.gamma'"),
         ("env.n_envs", "did you mean 'env.num_envs'"),
         ("agent.discount", "'agent.discount'; jaxrl show lists the keys$"),
-        ("env.id=Minecraft", "unknown env.id 'Minecraft'$"),
+        ("env.id=Zelda", "unknown env.id 'Zelda'$"),
         ("agent.name=muzero", "'muzero'; there are a2c, "),
     ],
 )

@@ -55,6 +55,7 @@ def devices_used(folder):
     return [start["devices"] for start in json.loads((folder / "run.json").read_text())["starts"]]
 
 
+@pytest.mark.slow
 def test_a_seed_on_a_device_of_its_own_is_the_run_that_it_is_alone(there, tmp_path):
     train = ["train", "ppo/cartpole", *words(SMALL), "--out"]
     assert there(cli, *train, tmp_path / "both", "--seeds", "0,1", "--devices", 2).status == 0
@@ -71,6 +72,7 @@ def test_a_seed_on_a_device_of_its_own_is_the_run_that_it_is_alone(there, tmp_pa
         ("dqn/cartpole", REPLAY),
     ],
 )
+@pytest.mark.slow
 def test_a_split_agent_learns_what_it_learns_on_one_device(preset, settings, there, tmp_path):
     train = ["train", preset, *words(settings), "shards=4", "--out"]
     for count in (1, 4):
@@ -101,6 +103,7 @@ def arithmetic_and_agreement(preset, settings, devices):
         ("pqn/cartpole", SMALL | {"agent.rollout_length": 11, "agent.num_minibatches": 1}),
     ],
 )
+@pytest.mark.slow
 def test_each_device_takes_a_share_of_the_batch_and_all_stay_alike(preset, settings, there):
     program, alike = there(arithmetic_and_agreement, preset, settings, 4)
     assert alike
@@ -115,6 +118,7 @@ def test_each_device_takes_a_share_of_the_batch_and_all_stay_alike(preset, setti
         ("dqn/cartpole", REPLAY | {"eval_every": 256, "eval_episodes": 1}),
     ],
 )
+@pytest.mark.slow
 def test_a_spread_run_resumes_exactly_and_goes_on_on_one_device(preset, settings, there, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     train = ["train", preset, *words(settings), "shards=2", "--seeds", "0,1", "--out"]
@@ -132,6 +136,7 @@ def test_a_spread_run_resumes_exactly_and_goes_on_on_one_device(preset, settings
     assert summary(moved)["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_sweep_is_spread_and_verified(there, tmp_path):
     train = ["train", "dqn/cartpole", *words(REPLAY), "--sweep", "agent.gamma=0.5,0.9"]
     assert there(stopped_in_update, 7, *train, "--devices", 2, "--out", tmp_path).status == 143
@@ -149,6 +154,7 @@ def test_a_sweep_is_spread_and_verified(there, tmp_path):
         (["shards=4", "agent.batch_size=18"], "a batch of 18 cannot be split over 4 devices"),
     ],
 )
+@pytest.mark.slow
 def test_devices_that_do_not_fit_are_refused(more, cause, there, tmp_path):
     status, _, err = there(cli, "train", "dqn/cartpole", *more, "--out", tmp_path / "run")
     assert (status, cause in err) == (2, True)

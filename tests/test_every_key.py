@@ -14,6 +14,7 @@ from jaxrl.core.errors import InputError
 ON_THE_HOST = jaxrl.Config.free_keys | {
     "seeds",
     "target_return",
+    "target_by",
     "deterministic",
     "env.protocol",
     "env.actions",
@@ -26,6 +27,7 @@ OTHERS = {
     "agent.weight_decay": 0.1,
     "network.torso": "impala",
     "lag": 1,
+    "agent.average_decay": 0.5,
 }
 # These need another run, game or key to go with them. Their extensions' tests show them at work.
 NEED_MORE = {"agent.skills", "agent.imitate", "agent.teacher", "agent.independent", "env.model"}

@@ -56,6 +56,7 @@ def test_a_fit_writes_a_runs_folder_and_tests_its_best_checkpoint(finished):
 
 
 @pytest.mark.parametrize("game", ["pong", "breakout"])
+@pytest.mark.slow
 def test_the_scores_are_the_published_loss_on_the_test_games(game, request, tmp_path):
     data = request.getfixturevalue(game)
     assert fit(data, tmp_path, preset="ram/deep").status == 0

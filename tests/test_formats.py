@@ -66,7 +66,9 @@ def test_a_newer_format_is_refused_by_name(pattern, stored):
         assert f"format {FORMAT + 1}" in err
 
 
-def test_a_run_goes_on_with_another_number_of_devices(stored):
+@pytest.mark.slow
+def test_a_run_goes_on_with_another_number_of_devices(tmp_path):
+    stored = shutil.copytree(FIXTURES / "format-1-replay", tmp_path / "run")
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
     assert subprocess.run(command("resume", stored), env=environment).returncode == 0
     assert jaxrl.load_policy(stored).step == summary(stored)["steps"]

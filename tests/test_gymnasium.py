@@ -9,7 +9,7 @@ import psutil
 import pytest
 from common import summary
 from gymnasium import spaces
-from helpers import cli, fingerprints, identical, play, random_actions, small_config
+from helpers import cli, fingerprints, identical, play, random_actions, slow, small_config
 
 import jaxrl
 
@@ -55,6 +55,7 @@ def test_nested_observations_and_several_choices_arrive_whole():
     assert steps.obs["inner"]["picture"].dtype == np.uint8
 
 
+@pytest.mark.slow
 def test_subprocesses_play_the_same_games_and_end_with_them():
     played, before = [], set(psutil.Process().children())
     for processes in (0, 2):
@@ -77,13 +78,16 @@ def test_the_gridworld_is_solved_from_a_factory(tmp_path):
     assert jaxrl.evaluate(jaxrl.load_policy(tmp_path, env=factory), 100).mean() > 0.93
 
 
-@pytest.mark.parametrize("processes", [0, 1])
+@pytest.mark.parametrize("processes", [0, slow(1)])
 def test_an_exception_keeps_its_traceback_and_the_run_resumes(processes, tmp_path):
     config = small_config(env__id="gymnasium:Odd-v0", env__processes=processes, total_steps=1024)
     trap = tmp_path / "trap"
 
+    def env():
+        return Odd(trap)
+
     def run(name):
-        return jaxrl.run(config, out=tmp_path / name, env=lambda: Odd(trap))
+        return jaxrl.run(config, out=tmp_path / name, env=env)
 
     run("whole")
     trap.touch()
@@ -91,7 +95,7 @@ def test_an_exception_keeps_its_traceback_and_the_run_resumes(processes, tmp_pat
         run("broken")
     assert "raise FileNotFoundError(2" in "".join(traceback.format_exception(caught.value))
     assert summary(tmp_path / "broken")["status"] == "failed"
-    assert jaxrl.load_policy(tmp_path / "broken", env=lambda: Odd(trap)).step == 512
+    assert jaxrl.load_policy(tmp_path / "broken", env=env).step == 512
     trap.unlink()
     run("broken")
     assert fingerprints(tmp_path / "broken") == fingerprints(tmp_path / "whole")

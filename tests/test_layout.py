@@ -60,12 +60,13 @@ def test_every_key_has_a_description_that_help_prints():
 
 
 @pytest.mark.slow
-def test_only_the_command_line_retunes_malloc(tmp_path):
+def test_loading_starts_no_backend_and_only_the_command_line_retunes_malloc(tmp_path):
     script = f"""
 import ctypes, sys
 from unittest import mock
 import jaxrl, jaxrl.cli
 config = jaxrl.load_config("a2c/cartpole", {{"total_steps": 1, "env.backend": "jax"}})
+assert not jaxrl.config.determinism.jax_has_started()
 with mock.patch("jaxrl.runs.process.allocator.ctypes") as seen:
     jaxrl.make_trainer(config), jaxrl.run(config, out={str(tmp_path)!r})
     assert not seen.CDLL.called

@@ -73,6 +73,7 @@ def guest(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_with_its_pool_and_logs_its_wins(guest, tmp_path):
     rival, whole, broken = (tmp_path / name for name in ("rival", "whole", "broken"))
     shutil.copytree(guest, rival)
@@ -136,6 +137,7 @@ def test_a_pool_that_cannot_play_is_refused_before_anything_is_written(
         jaxrl.make_env("DuelPong", pool="self")
 
 
+@pytest.mark.slow
 def test_self_play_maps_over_seeds_shards_and_halves():
     overrides = {"total_steps": 2048, "env.num_envs": 8, "env.snapshot_every": 512}
     config = jaxrl.load_config("ppo/duel", overrides | {"shards": 2, "half_batches": True})

@@ -95,3 +95,8 @@ def test_no_gradient_reaches_a_target_and_no_shape_broadcasts(loss):
     assert not slope(loss, array(0.25, 0.75)).any()
     with pytest.raises(AssertionError):
         loss(array([0.25], [0.75]))
+
+
+def test_a_gaussian_histogram_has_the_normals_mass_in_each_bin_and_keeps_to_its_edges():
+    histograms = losses.gaussian_histogram(array(0, 99), array(-9, -1, 0, 9), 1.0)
+    assert_allclose(histograms, [[0.15866, 0.34134, 0.5], [0, 0, 1]], atol=1e-5)

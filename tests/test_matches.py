@@ -20,6 +20,8 @@ def match(*words):
     return json.loads(result.out)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_scripted_player_is_level_with_itself():
     scripted = built_in_player("scripted")
     wins, losses, _ = Match(scripted, scripted, 800).play(KEY)[0]
@@ -48,6 +50,7 @@ def test_a_policy_plays_as_well_on_the_right_as_on_the_left():
     assert min(left.wins, right.wins) > 85
 
 
+@pytest.mark.slow
 def test_runs_with_other_views_resume_and_meet_in_a_round_robin(tmp_path):
     config = small_config(env__id="DuelPong", total_steps=512, network__memory="lstm")
     numbers, broken, pixels = (tmp_path / name for name in ("numbers", "broken", "pixels"))

@@ -159,6 +159,7 @@ def example(learner, seed=0):
 
 
 @pytest.mark.parametrize(("reset", "unseen"), [(2, slice(0, 2)), (6, slice(6, 9))])
+@pytest.mark.slow
 def test_frames_across_a_reset_change_neither_memory_nor_loss(reset, unseen):
     learner = build_fitter(load_fit_config("frames/pong", {"data": "x", "model.width": 8}), FACTS)
     state, batch, update = learner.init(KEY), example(learner), jax.jit(learner.update)
@@ -170,6 +171,7 @@ def test_frames_across_a_reset_change_neither_memory_nor_loss(reset, unseen):
 
 
 @pytest.mark.parametrize("preset", MODELS)
+@pytest.mark.slow
 def test_every_key_of_a_model_changes_its_program(preset):
     def program(overrides):
         learner = build_fitter(load_fit_config(preset, {"data": "x"} | overrides), FACTS)

@@ -211,6 +211,7 @@ def test_critics_join_an_action_to_any_torso():
         ("ddpg/mujoco", {"seeds": "0,1"}),
     ],
 )
+@pytest.mark.slow
 def test_the_buffer_is_updated_in_place(preset, overrides):
     config = jaxrl.load_config(preset, overrides | {"agent.buffer_size": "1M"})
     replicas = Replicas(config, [])

@@ -96,6 +96,7 @@ def test_micro_batches_add_up_to_the_whole_gradient(monkeypatch):
     np.testing.assert_allclose([gradient["weight"], means["loss"]], [6 * mean, 9 * mean], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a2c_takes_the_same_step_without_a_second_forward_pass():
     settings = {"env.frame_size": 36, "env.num_envs": 8, "network.memory": "lstm"}
     config = jaxrl.load_config("a2c/atari", settings)

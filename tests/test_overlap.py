@@ -123,6 +123,7 @@ def test_an_agent_learns_with_all_of_it_at_once(agent):
     assert jaxrl.evaluate(trained(config, probes.match_the_cue)[0], 200).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_such_a_run_repeats_and_resumes(tmp_path, short_generations):
     settings = BREAKOUT | {"lag": 1, "half_batches": True, "network.dtype": "bfloat16"}
     train = ["train", "ppo/pong", *words(settings), "--out"]
@@ -162,6 +163,7 @@ def test_environments_that_do_not_divide_are_refused():
 
 
 @pytest.mark.parametrize("more", [{}, {"seeds": "0,1", "half_batches": True}])
+@pytest.mark.slow
 def test_a_rollout_is_never_copied(more):
     settings = {"env.num_envs": 16, "agent.rollout_length": 2048, "agent.num_minibatches": 128}
     replicas = Replicas(jaxrl.load_config("ppo/pong", settings | more), [])

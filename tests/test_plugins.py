@@ -51,6 +51,7 @@ def test_a_run_with_plugins_resumes(folder, tmp_path):
     assert outcome(tmp_path) == outcome(folder)
 
 
+@pytest.mark.slow
 def test_a_run_without_its_plugins_names_them(folder):
     result = subprocess.run(command("eval", folder), capture_output=True, text=True)
     assert result.returncode == 2

@@ -105,6 +105,7 @@ def test_stacks_returns_and_priorities_match_the_model(length, capacity, n_step,
 
 
 @pytest.mark.parametrize("protocol", atari.PROTOCOLS)
+@pytest.mark.slow
 def test_rebuilt_stacks_are_what_the_agent_saw(protocol, monkeypatch, short_generations):
     monkeypatch.setattr(atari, "MAX_GAME_STEPS", {"classic": 150, "sticky": 200}[protocol])
     env = jaxrl.make_env("Breakout-v5", 4, protocol=protocol, frame_size=42)

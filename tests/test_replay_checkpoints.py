@@ -4,7 +4,7 @@ import shutil
 import jax
 import pytest
 from common import words
-from helpers import cli, contents, identical, keys, outcome, signal_in_update
+from helpers import cli, contents, identical, keys, outcome, signal_in_update, slow
 
 import jaxrl
 from jaxrl.runs.storage import slices
@@ -63,6 +63,7 @@ def test_a_stopped_dqn_ends_as_an_unbroken_one(whole, tmp_path):
     "arguments",
     [["ddpg/pendulum"], ["sac/pendulum", "--seeds", "0,1", "--sweep", "agent.tau=0.1,0.2"]],
 )
+@pytest.mark.slow
 def test_noise_and_sweeps_resume_exactly(arguments, tmp_path):
     train = ["train", *arguments, *PENDULUM, "eval_every=200", "eval_episodes=1", "--out"]
     assert cli(*train, tmp_path / "whole").status == 0
@@ -104,7 +105,7 @@ def test_a_run_never_goes_on_without_its_replay(unfinished):
     assert contents(unfinished) == before
 
 
-@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("mapped", [False, slow(True)])
 def test_a_loop_of_ones_own_saves_and_restores_its_replay(mapped, tmp_path):
     trainer = jaxrl.make_trainer(jaxrl.load_config("dqn/pong", DQN))
     init, update, key = trainer.init, trainer.update, jax.random.key(0)

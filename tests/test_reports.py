@@ -158,6 +158,7 @@ def test_the_parts_of_a_suite_cover_it_once(capsys):
     assert len(folders) == len(set(folders)) == 2 * 57 * 3
 
 
+@pytest.mark.slow
 def test_a_stopped_suite_goes_on_and_can_be_reported(tmp_path):
     settings = "total_steps=1024 env.num_envs=2 env.frame_size=16 network.torso=mlp"
     words = [*f"ppo/pong {settings} --games breakout --seeds 0,1 --out".split(), str(tmp_path)]

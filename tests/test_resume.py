@@ -17,6 +17,7 @@ from helpers import (
     keys,
     outcome,
     signal_in_update,
+    slow,
     small_config,
 )
 
@@ -28,12 +29,15 @@ LSTM_AND_SEEDS = {"network.memory": "lstm", "seeds": "0,1"}
 @pytest.mark.parametrize(
     ("preset", "settings", "kind"),
     [
-        ("ppo/pong", BREAKOUT | LSTM_AND_SEEDS, signal.SIGTERM),
-        ("ppo/pong", BREAKOUT | {"env.protocol": "sticky"}, signal.SIGINT),
-        ("ppo/pendulum", SMALL_AGENT | {"eval_every": 1400, "eval_episodes": 2}, signal.SIGTERM),
+        pytest.param(
+            "ppo/pong", BREAKOUT | LSTM_AND_SEEDS, signal.SIGTERM, marks=pytest.mark.optimized
+        ),
+        slow("ppo/pong", BREAKOUT | {"env.protocol": "sticky"}, signal.SIGINT),
+        slow(
+            "ppo/pendulum", SMALL_AGENT | {"eval_every": 1400, "eval_episodes": 2}, signal.SIGTERM
+        ),
     ],
 )
-@pytest.mark.optimized
 def test_a_stopped_run_ends_as_an_unbroken_one(preset, settings, kind, tmp_path, short_generations):
     train = ["train", preset, *words(settings), "--out"]
     assert cli(*train, tmp_path / "whole").status == 0
@@ -79,7 +83,7 @@ def test_more_steps_extend_a_run_and_stretch_its_schedule(finished_run, tmp_path
     assert cli("verify", folder).status == 0
 
 
-@pytest.mark.parametrize("seeds", [[0], [0, 1]])
+@pytest.mark.parametrize("seeds", [[0], slow([0, 1])])
 def test_a_loop_of_ones_own_saves_and_restores(seeds, tmp_path, monkeypatch, short_generations):
     monkeypatch.chdir(tmp_path)
     trainer = jaxrl.make_trainer(jaxrl.load_config("ppo/pong", BREAKOUT))

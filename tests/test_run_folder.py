@@ -34,8 +34,13 @@ def test_the_summary_agrees_with_the_logs_and_the_checkpoint(finished_run):
     assert order == sorted(order)
     for seed in (3, 5):
         returns = [float(row["episode_return"]) for row in episodes if row["seed"] == str(seed)]
+        evaluations = rows(finished_run / "evaluations.csv")
+        evaluated = [
+            float(row["episode_return"]) for row in evaluations if row["seed"] == str(seed)
+        ]
         assert result["seeds"][str(seed)] == {
             "recent_return": pytest.approx(fmean(returns[-20:])),
+            "evaluation_return": pytest.approx(fmean(evaluated[-3:])),
             "fingerprint": fingerprint(jaxrl.load_policy(finished_run, seed).params),
         }
     assert len(set(fingerprints(finished_run).values())) == 2
@@ -95,3 +100,27 @@ def test_a_run_stops_once_twenty_episodes_average_the_target(tmp_path):
     assert (result["status"], result["steps"]) == ("finished", 2 * 48)
     config = small_config(target_return=1.01, total_steps=256)
     assert jaxrl.run(config, out=tmp_path / "unmet", env=probes.late_reward)["steps"] == 256
+
+
+def test_evaluation_can_confirm_the_target_and_picks_the_best_checkpoint(tmp_path):
+    def agent(config, env):
+        """In training it is always right. In evaluation it is right only after its third update."""
+
+        def act(updates, memory, timestep, key, step, explore):
+            return (timestep.obs[:, -1] > 0) ^ ((explore != 2) & (updates != 3)) * 1, memory, ()
+
+        return jaxrl.Agent(
+            lambda key: 0.0, lambda x: x, lambda n: (), act, lambda x, *_: (x + 1, {})
+        )
+
+    def run(name, **settings):
+        config = small_config(total_steps=640, **settings)
+        return jaxrl.run(config, out=tmp_path / name, agent=agent, env=probes.match_the_cue)
+
+    unconfirmed = run("training", target_return=1, eval_every=256)
+    assert (unconfirmed["steps"], unconfirmed["seeds"]["0"]["evaluation_return"]) == (128, 0)
+    confirmed = run("evaluation", target_return=1, eval_every=128, target_by="evaluation")
+    assert (confirmed["steps"], confirmed["seeds"]["0"]["evaluation_return"]) == (384, 1)
+    assert steps_in(tmp_path / "evaluation" / "metrics.csv", 0)[-1] == 384
+    assert run("whole", eval_every=128, keep_checkpoints=1)["seeds"]["0"]["evaluation_return"] == 0
+    assert Checkpoints(tmp_path / "whole" / "checkpoints").steps() == [640, 384]

@@ -94,6 +94,7 @@ def test_a_decisions_row_has_its_discounted_rewards_and_its_own_discount():
     assert by_decision(rollout, decided, 0.5, 2).actions[:, 0].tolist() == [5, 6]
 
 
+@pytest.mark.slow
 def test_a_manager_beats_each_frozen_skill_and_then_needs_neither_folder(files, saved, tmp_path):
     skills = [shutil.copytree(files / name, tmp_path / name) for name in "ab"]
     words = f"agent.skills={skills[0]},{skills[1]}", "eval_every=6000"

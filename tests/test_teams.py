@@ -65,6 +65,7 @@ def test_only_independent_learners_can_differ(agent, independent, score):
     np.testing.assert_allclose(both, metrics["episode_return"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_independent_replay_resumes_and_logs_games_and_players(tmp_path, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_BYTES", 1000)
     short = {"total_steps": 960, "log_every": 480, "env.num_envs": 6, "network.hidden_sizes": 8}

@@ -24,6 +24,7 @@ TINY_PONG = {"total_steps": 96, "env.num_envs": 2, "agent.rollout_length": 16, "
     ],
 )
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_every_way_to_train_gives_the_same_bits(preset, overrides, tmp_path):
     config, key = jaxrl.load_config(preset, overrides), jax.random.key(7)
     train = jax.jit(jaxrl.make_train(config))

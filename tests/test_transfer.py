@@ -52,6 +52,7 @@ def test_a_student_learns_its_teachers_play(player):
 
 
 @pytest.mark.parametrize("pool", [None, "random,self"])
+@pytest.mark.slow
 def test_a_pixel_student_is_advised_from_the_numbers_of_its_own_games(player, pool):
     settings = {"agent.teacher": str(player), "env.num_envs": 8, "env.pool": pool}
     loop = open_loop(jaxrl.load_config("ppo/duel-pixels", settings | {"env.frame_size": 16}))

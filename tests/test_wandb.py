@@ -32,6 +32,7 @@ def history(path):
             yield {x.key or x.nested_key[0]: json.loads(x.value_json) for x in items}
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_one_run_with_every_row(wandb, finished_run, tmp_path):
     folder = tmp_path / "run"
     with signal_in_update(7):

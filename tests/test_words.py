@@ -24,14 +24,17 @@ def test_a_mission_is_numbered_words_and_is_never_cut_short():
 def test_padding_never_changes_the_output_and_the_words_order_does():
     config = jaxrl.load_config("ppo/instructions")
     network = jaxrl.make_network(config, jaxrl.make_env(**dict(config.env)))
-    params, cells = network.init(KEY), 255 * jax.random.bernoulli(KEY, 0.2, (2, 1, 7, 7, 20))
+    params, cells = (
+        jax.jit(network.init)(KEY),
+        255 * jax.random.bernoulli(KEY, 0.2, (2, 1, 7, 7, 20)),
+    )
 
     def value(*words):
         obs = {"cells": cells.astype(jnp.uint8), "direction": jnp.zeros((2, 1, 4))}
         obs["words"] = jnp.tile(jnp.array(words), (2, 1, 1))
-        return network.apply(params, network.init_memory(1), obs, jnp.zeros((2, 1), bool))[0][
-            "value"
-        ]
+        return jax.jit(network.apply)(params, network.init_memory(1), obs, jnp.zeros((2, 1), bool))[
+            0
+        ]["value"]
 
     assert np.allclose(value(5, 6, 7), value(5, 6, 7, 0, 0, 0, 0), atol=1e-6)
     assert not np.allclose(value(5, 6, 7), value(7, 6, 5), atol=1e-3)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.agents import a2c, ddpg, dqn, ppo, pqn, reinforce, sac, td3
+from jaxrl.agents import a2c, ddpg, dqn, ppo, pqn, quick, reinforce, sac, td3
 from jaxrl.agents.common.objectives import Changes, ExtraLoss, Loss, Transform
 from jaxrl.agents.common.policy_gradients import PolicyGradientSettings
 from jaxrl.agents.common.reward_scaling import scale_rewards
@@ -22,6 +22,7 @@ ALGORITHMS: dict[str, tuple[Callable[[Any, Env, Changes], Agent], type[AgentSett
     "a2c": (a2c.make, a2c.A2CSettings),
     "reinforce": (reinforce.make, reinforce.ReinforceSettings),
     "dqn": (dqn.make, dqn.DQNSettings),
+    "quick": (quick.make, quick.QuickSettings),
     "pqn": (pqn.make, pqn.PQNSettings),
     "ddpg": (ddpg.make, ddpg.DDPGSettings),
     "td3": (td3.make, td3.TD3Settings),
@@ -68,7 +69,7 @@ def make_agent(
     | --- | --- | --- |
     | `ppo`, `a2c`, `reinforce` | `Batch` | The outputs of `make_network` |
     | `pqn` | `Batch` | A dict with "q", as [T, B, actions], and "features" |
-    | `dqn` | `Transitions` | [N, actions], or with `agent.atoms` [N, actions, atoms] |
+    | `dqn`, `quick` | `Transitions` | [N, actions], or with `agent.atoms` [N, actions, atoms] |
     | `ddpg`, `td3`, `sac` | `Transitions` | [critics, N], from observations and actions |
 
     For the last three it is the critics' loss, and the actor keeps its own.

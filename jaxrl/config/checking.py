@@ -58,8 +58,9 @@ def without_unused(config: R, set_in: Mapping[str, int]) -> R:
             continue
         if set_in[key] >= set_in.get(cause, 0):
             raise InputError(f"{key} does nothing with {cause} = {values[cause]}")
-        section, name = key.split(".")
-        config = config.replace({key: type(getattr(config, section)).model_fields[name].default})
+        section, _, name = key.rpartition(".")
+        owner = type(getattr(config, section) if section else config)
+        config = config.replace({key: owner.model_fields[name].default})
     return config
 
 
@@ -78,7 +79,7 @@ def _overlay(values: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
             before, after = settings_class(kind, old), settings_class(kind, new)
             stale |= {f"{kind}.{key}" for key in before.model_fields.keys() - after.model_fields}
             if kind == "env":
-                stale.add("target_return")
+                stale |= {"target_return", "target_by"}
                 if before is not after:  # Each family of games names its actions in its own way.
                     stale.add("env.actions")
     return {key: value for key, value in values.items() if key not in stale} | layer

@@ -3,10 +3,12 @@
 The string under a key is its description, which `jaxrl show`, `help` and the docs all print.
 """
 
+import ast
 import functools
 import inspect
 import textwrap
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -38,32 +40,47 @@ from jaxrl.core.values import (
 Factory = Callable[..., Any]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        """Lists the keys in the docstring, for `help`."""
-        lines = [inspect.cleandoc(cls.__dict__.get("__doc__") or ""), ""]
-        for key, field in cls.model_fields.items():
+class _SettingsType(type(BaseModel)):  # type: ignore[misc]
+    @property
+    def __doc__(cls) -> str:  # type: ignore[override]
+        """With the keys, for `help`."""
+        main = vars(cls).get("_main", cls)  # Without the keys of extensions.
+        lines = [inspect.cleandoc(vars(main).get("__doc__") or ""), ""]
+        for key, field in main.model_fields.items():
             lines.append(key if field.is_required() else f"{key} = {field.default!r}")
-            lines += textwrap.wrap(
-                cls.describe(key), 88, initial_indent="    ", subsequent_indent="    "
-            )
-        cls.__doc__ = "\n".join(lines).strip()
+            lines.append(textwrap.indent(textwrap.fill(cls.describe(key), 84), "    "))
+        return "\n".join(lines).strip()
+
+    # Pydantic's signature, with every key's validators, would fill the first screen of `help`.
+    __signature__ = property(lambda cls: inspect.Signature(), lambda cls, signature: None)
+
+
+@functools.cache
+def _strings_under_keys(cls: type) -> dict[str, str]:
+    """Pydantic can read these too, but only as a class is made, which slows each start by 3 s."""
+    try:
+        [definition] = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
+    except (OSError, TypeError):  # It was made at a prompt, or by a function.
+        return {}
+    return {
+        ast.unparse(key.target): str(text.value.value)
+        for key, text in pairwise(definition.body)  # type: ignore[attr-defined]
+        if isinstance(key, ast.AnnAssign)
+        and isinstance(text, ast.Expr)
+        and isinstance(text.value, ast.Constant)
+    }
+
+
+class Settings(BaseModel, metaclass=_SettingsType):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def describe(cls, key: str) -> str:
         """A class that only changes a key's default keeps the description."""
-        classes = (x for x in cls.__mro__ if issubclass(x, Settings) and key in x.model_fields)
-        found = next((text for x in classes if (text := x.model_fields[key].description)), "")
-        return " ".join(found.split())
+        for owner in (x for x in cls.__mro__ if key in inspect.get_annotations(x)):
+            if text := cls.model_fields[key].description or _strings_under_keys(owner).get(key):
+                return " ".join(text.split())
+        return ""
 
     def unused_keys(self) -> dict[str, str]:
         """The dotted keys that these settings ignore, each with the key that is the cause."""
@@ -138,7 +155,8 @@ class RunSettings(Settings):
     log_every: Count = 10_000
     """Steps between rows of metrics.csv."""
     eval_every: Annotated[Integer, Field(ge=0)] = 0
-    """Steps between evaluations; 0 is never."""
+    """Steps between evaluations; 0 is never. A run that evaluates also does so at its end, and its
+    best checkpoint is the best in evaluation."""
     checkpoint_every: Count = 250_000
     """Save after this many steps."""
     checkpoint_seconds: Positive = 300.0
@@ -217,6 +235,8 @@ class Config(RunSettings, Generic[AgentT]):
 
     target_return: Annotated[Real | None, OR_NONE] = None
     """Stop once each seed has had 20 episodes in a row that average this. make_train ignores it."""
+    target_by: Literal["training", "evaluation"] = "training"
+    """With evaluation, the run stops only once an evaluation of each seed averages the target."""
     shards: Size = 1
     """Parts that an agent's environments are cut into, to split it across devices."""
     half_batches: bool = False
@@ -242,8 +262,19 @@ class Config(RunSettings, Generic[AgentT]):
             )
         return self
 
+    @model_validator(mode="after")
+    def _target_is_evaluated(self) -> Self:
+        if (
+            self.target_by == "evaluation"
+            and self.target_return is not None
+            and not self.eval_every
+        ):
+            raise ValueError("target_by = evaluation needs an eval_every above 0")
+        return self
+
     def unused_keys(self) -> dict[str, str]:
-        return self.env.unused_keys() | self.agent.unused_keys() | super().unused_keys()
+        no_target = {"target_by": "target_return"} if self.target_return is None else {}
+        return self.env.unused_keys() | self.agent.unused_keys() | no_target
 
     @property
     def env_parts(self) -> int:
@@ -268,7 +299,7 @@ def combine(main: type[Settings], *added: type[Settings]) -> Any:
     if not any(issubclass(cls, main) for cls in added):
         bases.insert(0, main)
     combined = create_model(main.__name__, __base__=tuple(bases), __module__=main.__module__)
-    combined.__doc__ = main.__doc__
+    combined._main = main  # type: ignore[attr-defined]
     # No module has this class, so pickle is told how to make it again.
     combined.__reduce__ = lambda self: (_blank, (main, *added), self.__getstate__())  # type: ignore[method-assign]
     return combined

@@ -1,11 +1,11 @@
-"""Atari games in the two standard protocols."""
+"""Atari games in the standard protocols."""
 
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import ArraySpec, DiscreteSpec, Env
@@ -17,6 +17,12 @@ from jaxrl.envs.host.pools import PoolSettings, build_pool, task_spec
 
 FRAME_SIZE = 84
 STACK = 4
+NOOP, FIRE = 0, 1
+# In these games' own sets of actions, number 1 is a direction.
+WITHOUT_FIRE = (  # noqa: SIM905
+    "Asterix CrazyClimber Freeway Frogger JourneyEscape Koolaid KungFuMaster LostLuggage MsPacman "
+    "Pacman Skiing Surround Tutankham"
+).split()
 MAX_GAME_STEPS = 27_000  # 108,000 frames.
 PROTOCOLS: dict[str, dict[str, Any]] = {
     # Mnih et al. 2015, with the FIRE at each reset that OpenAI Baselines added.
@@ -24,6 +30,13 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "repeat_action_probability": 0.0,
         "noop_max": 30,
         "use_fire_reset": True,
+        "episodic_life": True,
+    },
+    # Kaiser et al. 2020, as the published runs of the benchmark play it.
+    "atari100k": {
+        "repeat_action_probability": 0.0,
+        "noop_max": 30,
+        "use_fire_reset": False,
         "episodic_life": True,
     },
     # Machado et al. 2018. For envpool, noop_max=1 is no random start, and 0 is undefined.
@@ -42,15 +55,22 @@ FrameSize = Annotated[Integer, Field(ge=8, le=160)]
 
 
 class Settings(PoolSettings):
-    protocol: Literal["classic", "sticky"] = "classic"
+    protocol: Literal["classic", "sticky", "atari100k"] = "classic"
     """The rules: classic has random starts and ends an episode with each life; sticky
-    repeats a quarter of the actions."""
+    repeats a quarter of the actions; atari100k is classic without FIRE at a reset."""
     observation: Literal["pixels", "ram", "pair", "difference"] = "pixels"
     """A stack of four grey frames, the 128 bytes of RAM, or silhouettes of the last two frames."""
     frame_size: FrameSize = FRAME_SIZE
     """The height and width of the frames."""
     actions: Annotated[Annotated[tuple[Index, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
     """A subset of the game's actions, such as 2,3."""
+
+    _evaluating: bool = PrivateAttr(default=False)
+
+    def for_evaluation(self) -> Self:
+        settings = self.model_copy()
+        settings._evaluating = True
+        return settings
 
     @model_validator(mode="after")
     def _frames_are_seen(self) -> "Settings":
@@ -75,6 +95,29 @@ def decode(
         "game_over": (ended & lost) | cut,
         "ram": info["ram"],
     }
+
+
+class Lives:
+    """A pool of whole games, with an episode for each life.
+
+    envpool's own reset after a lost life plays on unseen, and drops the points that it wins. Here
+    that reset is an ordinary step, with a fixed action, so every point counts.
+    """
+
+    def __init__(self, pool: Any, size: int, restart: int) -> None:
+        self._pool, self._restart, self.render = pool, restart, pool.render
+        self._lives, self._just_lost = np.zeros(size, int), np.zeros(size, bool)
+
+    def send(self, actions: np.ndarray, slots: np.ndarray) -> None:
+        self._slots = slots
+        self._pool.send(np.where(self._just_lost[slots], self._restart, actions), slots)
+
+    def recv(self) -> tuple[Any, ...]:
+        stack, reward, ended, cut, info = self._pool.recv()
+        lost = (info["lives"] < self._lives[self._slots]) & (info["lives"] > 0) & ~(ended | cut)
+        self._lives[self._slots] = np.where(ended | cut, 0, info["lives"])
+        self._just_lost[self._slots] = lost
+        return stack, reward, ended | lost, cut, info
 
 
 def _pair(fields: Fields) -> np.ndarray:
@@ -114,6 +157,13 @@ def make(settings: Settings) -> Env:
         fields = decode(*results)
         return fields | {"obs": observe(fields)}
 
-    simulator = Simulator(lambda seeds: build_pool(settings, seeds, **options), read, actions.take)
+    def build(seeds: list[int]) -> Any:
+        if not (settings._evaluating and options["episodic_life"]):
+            return build_pool(settings, seeds, **options)
+        whole_games = build_pool(settings, seeds, **options | {"episodic_life": False})
+        fires = options["use_fire_reset"] and settings.id.removesuffix("-v5") not in WITHOUT_FIRE
+        return Lives(whole_games, len(seeds), FIRE if fires else NOOP)
+
+    simulator = Simulator(build, read, actions.take)
     env = bridge(simulator, settings.num_envs, observation, DiscreteSpec(len(actions)), INFO)
     return env._replace(steps_per_second=15, action_names=tuple(map(str, actions)))

@@ -17,6 +17,7 @@ from jax import lax
 from jaxrl.networks.records import recorded
 
 orthogonal = nn.initializers.orthogonal(np.sqrt(2))
+LAST_CHANNEL_GAIN = 0.5  # Beside differences, which are mostly 0.
 
 
 class Conv(nn.Module):
@@ -27,6 +28,7 @@ class Conv(nn.Module):
     stride: int = 1
     padding: int = 0
     centered: bool = False  # Sees each pixel less its mean over the channels.
+    differences: bool = False  # Sees each channel but the last as the change to the next.
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -36,6 +38,11 @@ class Conv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         if self.centered:  # That is linear, so the kernel can bear it in place of every image.
             kernel -= kernel.mean(2, keepdims=True)
+        if self.differences:
+            channels = x.shape[-1]
+            mixing = np.eye(channels, k=1) - np.eye(channels)
+            mixing[-1, -1] = LAST_CHANNEL_GAIN
+            kernel = jnp.einsum("hwmf,mc->hwcf", kernel, mixing.astype(np.float32))
         x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
         y = patch_conv(x, kernel.astype(x.dtype), self.stride) + bias.astype(x.dtype)
         return recorded(self, "output", y)

@@ -1,7 +1,7 @@
 """A flax module as pure functions, behind the scaling or normalising of its observations."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -92,7 +92,7 @@ def model_of(
         return jax.tree.map(inputs.scale, own(obs))
 
     def apply(params: Tree, obs: Tree, *others: Tree, collect: str | None = None) -> Any:
-        variables = {name: x for name, x in params.items() if name not in (SEEN, LEARNING_KEY)}
+        variables = {k: x for k, x in params.items() if isinstance(x, Mapping) and k != SEEN}
         key = params.get(LEARNING_KEY)
         mutable = ([collect] if collect else []) + ([] if key is None else [BATCH_STATS])
         try:

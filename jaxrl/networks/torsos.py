@@ -1,6 +1,7 @@
 """Torsos: from a batch of scaled observations to a batch of feature vectors."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
@@ -12,8 +13,8 @@ from pydantic import Field
 from jaxrl.core.errors import InputError
 from jaxrl.core.registry import Component, components
 from jaxrl.core.settings import NetworkSettings
-from jaxrl.core.types import Tree
-from jaxrl.core.values import AS_LIST, Size
+from jaxrl.core.types import Key, Tree
+from jaxrl.core.values import AS_LIST, Integer, Size
 from jaxrl.networks.conv import Conv, orthogonal
 from jaxrl.networks.records import recorded
 
@@ -39,6 +40,13 @@ class MlpSettings(LayerSettings):
 class CnnSettings(LayerSettings):
     center_frames: bool = False
     """Subtract each pixel's mean over the stack, so that only what moves is seen."""
+
+
+class MotionSettings(NetworkSettings):
+    filters: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=2, max_length=4)] = (16, 32)
+    """Of each convolution. The first two are 4x4 with a stride of 2, and any others 3x3."""
+    shift: Annotated[Integer, Field(ge=0, le=16)] = 0
+    """In learning, each image is shifted at random by up to this many pixels."""
 
 
 class Mlp(nn.Module):
@@ -76,6 +84,33 @@ class Cnn(nn.Module):
         for index, layer in enumerate(self.layers):
             x = self.activation(Conv(*layer, centered=self.center_frames and index == 0)(x))
         return Mlp((self.features,), self.activation, self.dtype)([x, *rest])
+
+
+class Motion(nn.Module):
+    """A small CNN that sees the newest frame and the changes that led to it, with layer norm."""
+
+    filters: tuple[int, ...]
+    shift: int
+
+    @nn.compact
+    def __call__(self, obs: Tree, train: bool) -> jax.Array:
+        x, rest = _images(obs, 10 + 8 * (len(self.filters) - 2))
+        if train and self.shift:  # After normalising, or the background's edges would seem to move.
+            x = shifted(x, self.shift, self.make_rng("dropout"))
+        for index, filters in enumerate(self.filters):
+            size, stride = (4, 2) if index < 2 else (3, 1)
+            x = nn.relu(Conv(filters, size, stride, differences=index == 0)(x))
+        return Mlp((256,), lambda x: nn.relu(nn.LayerNorm()(x)))([x, *rest])
+
+
+def shifted(images: jax.Array, shift: int, key: Key) -> jax.Array:
+    """Each by its own offset, with zeros where it has gone (Kostrikov et al. 2021)."""
+    count, height, width, channels = images.shape
+    padded = jnp.pad(images, [(0, 0), (shift, shift), (shift, shift), (0, 0)])
+    corners = jax.random.randint(key, (count, 2), 0, 2 * shift + 1) * jnp.array([1, channels])
+    # With width and channels merged, a row is one run of adjacent numbers.
+    crop = partial(jax.lax.dynamic_slice, slice_sizes=(height, width * channels))
+    return jax.vmap(crop)(jax.lax.collapse(padded, 2), corners).reshape(images.shape)
 
 
 class Impala(nn.Module):
@@ -133,6 +168,10 @@ def small(settings: CnnSettings) -> nn.Module:
     return Cnn(layers, 256, _activation(settings), settings.dtype, settings.center_frames)
 
 
+def motion(settings: MotionSettings) -> nn.Module:
+    return Motion(settings.filters, settings.shift)
+
+
 def impala(settings: CnnSettings) -> nn.Module:
     return Impala(_activation(settings), settings.dtype, settings.center_frames)
 
@@ -141,5 +180,6 @@ components["network"] |= {
     "mlp": Component(mlp, MlpSettings),
     "nature": Component(nature, CnnSettings),
     "small": Component(small, CnnSettings),
+    "motion": Component(motion, MotionSettings),
     "impala": Component(impala, CnnSettings),
 }

@@ -106,18 +106,23 @@ class Buffer:
         priorities = sum_tree.assign(replay.priorities, changed, values)
         return Replay(rows, written[count], priorities, replay.max_priority)
 
-    def sample(self, replay: Replay, key: Key, count: int, gamma: Scalar) -> Transitions:
-        return self.read(replay, sum_tree.draw(replay.priorities, key, count), gamma)
+    def sample(
+        self, replay: Replay, key: Key, count: int, gamma: Scalar, n: jax.Array | None = None
+    ) -> Transitions:
+        return self.read(replay, sum_tree.draw(replay.priorities, key, count), gamma, n)
 
-    def read(self, replay: Replay, place: jax.Array, gamma: Scalar) -> Transitions:
+    def read(
+        self, replay: Replay, place: jax.Array, gamma: Scalar, n: jax.Array | None = None
+    ) -> Transitions:
+        """With `n`, returns span only that many of the `n_step` steps."""
         rows, reward, discount, end = (
             replay.rows,
             jnp.zeros(place.shape),
             jnp.ones(place.shape),
             place,
         )
-        for _ in range(self.n_step):
-            goes_on = ~rows.last[end]
+        for index in range(self.n_step):
+            goes_on = ~rows.last[end] & (n is None or index < n)
             end = (end + goes_on * self.num_envs) % self.size
             reward += jnp.where(goes_on, discount * rows.reward[end], 0)
             discount *= jnp.where(goes_on, gamma * rows.discount[end], 1)

@@ -70,12 +70,12 @@ class AgentDriver(Driver):
         self.asked_to_stop = answer.dtype == bool and bool(answer.all())
 
     def _status(self) -> str | None:
-        scores = [x for logger in self.loggers if (x := logger.score) is not None]
+        scores = [x for logger in self.points.values() if (x := logger.recent_return) is not None]
         return f"score {fmean(scores):.1f}" if scores else None
 
     def _evaluate_if_due(self) -> None:
         for point, logger in self.points.items():
-            if not logger.metadata.evaluation_due:
+            if not logger.evaluation_due:
                 continue
             if point not in self._evaluators:
                 self._evaluators[point] = RunEvaluator(logger.config, self.replicas.loop.hooks)

@@ -77,6 +77,8 @@ class Driver(ABC):
                     logger.add_metrics()
                 bar.show(self.leader.step, total, self._status())
                 self._evaluate_if_due()
+            for logger in loggers:  # An evaluation may have ended the run.
+                logger.add_metrics()
 
     def _save(self) -> None:
         if self.leader.step == self.leader.saved_step:

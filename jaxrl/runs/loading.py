@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from jaxrl.config.determinism import check_determinism
 from jaxrl.core.errors import InputError
 from jaxrl.core.extension import Opening, load_hooks
 from jaxrl.core.settings import Config
@@ -11,8 +10,6 @@ from jaxrl.training.loop import Loop
 
 
 def open_loop(config: Config, resumed: Path | None = None) -> Loop:
-    if config.deterministic:
-        check_determinism()
     return Loop(config, load_hooks(config, Opening(resumed)))
 
 

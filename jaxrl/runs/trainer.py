@@ -111,7 +111,9 @@ class Trainer:
         if "settings" not in checkpoint.notes:
             raise InputError(f"{checkpoints.path} belongs to a run; use jaxrl resume")
         saved = resolve([checkpoint.notes["settings"]])
-        if changes := differences(saved, self.config, ["total_steps", "target_return", "seeds"]):
+        if changes := differences(
+            saved, self.config, ["total_steps", "target_return", "target_by", "seeds"]
+        ):
             raise InputError(f"{checkpoints.path} has other settings: {'; '.join(changes)}")
         return checkpoint
 

@@ -26,7 +26,8 @@ def new_tally(num_envs: int) -> Tally:
 def keep_score(tally: Tally, timestep: TimeStep) -> tuple[Tally, Episodes]:
     reward = timestep.info.get("raw_reward", timestep.reward)
     finished = timestep.info.get("game_over", timestep.last)
-    score = tally.score + jnp.where(timestep.first, 0, reward)
+    # A `first` within a game, as after a lost life, may still bring points.
+    score = tally.score + jnp.where(timestep.first & (tally.length == 0), 0, reward)
     length = tally.length + ~timestep.first
     tally = Tally(jnp.where(finished, 0, score), jnp.where(finished, 0, length))
     return tally, Episodes(finished, score, length)

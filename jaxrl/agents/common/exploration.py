@@ -1,5 +1,7 @@
 """How the value-based agents explore."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -32,3 +34,23 @@ def epsilon_greedy(q: jax.Array, epsilon: Scalar, key: Key) -> jax.Array:
     coin_key, action_key = jax.random.split(key)
     random = jax.random.randint(action_key, q.shape[:-1], 0, q.shape[-1])
     return jnp.where(jax.random.uniform(coin_key, random.shape) < epsilon, random, q.argmax(-1))
+
+
+class Held(NamedTuple):
+    action: jax.Array
+    steps_left: jax.Array
+
+
+def nothing_held(num_envs: int) -> Held:
+    return Held(jnp.zeros(num_envs, jnp.int32), jnp.zeros(num_envs, jnp.int32))
+
+
+def epsilon_z_greedy(
+    q: jax.Array, held: Held, epsilon: Scalar, longest: int, key: Key
+) -> tuple[jax.Array, Held]:
+    """Holds each random action for n steps, with a chance of about 1 / n² (Dabney et al. 2021)."""
+    coin, pick, length = jax.random.uniform(key, (3, len(q)))
+    begins = (held.steps_left == 0) & (coin < epsilon)
+    action = jnp.where(begins, (pick * q.shape[-1]).astype(jnp.int32), held.action)
+    steps = jnp.where(begins, jnp.minimum(1 / length, longest).astype(jnp.int32), held.steps_left)
+    return jnp.where(steps > 0, action, q.argmax(-1)), Held(action, jnp.maximum(steps - 1, 0))

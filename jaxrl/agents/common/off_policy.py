@@ -22,6 +22,7 @@ from jaxrl.core.types import (
     Key,
     Metrics,
     Rollout,
+    Scalar,
     TimeStep,
     Tree,
     one_action,
@@ -65,6 +66,10 @@ class ReplaySettings(OptimizerSettings):
     @property
     def first_learning_step(self) -> int:
         return self.learning_starts
+
+    def horizon(self, step: jax.Array) -> tuple[Scalar, jax.Array | None]:
+        """The discount at this step of the run, and the steps in a return if not all `n_step`."""
+        return self.gamma, None
 
 
 class Minibatch(NamedTuple):
@@ -194,7 +199,9 @@ class OffPolicy:
         def learn(index: jax.Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
             draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
             whole = state.replay._replace(rows=replay.rows)
-            batch = self.buffer.sample(whole, draw_key, settings.batch_size, settings.gamma)
+            batch = self.buffer.sample(
+                whole, draw_key, settings.batch_size, *settings.horizon(step)
+            )
             weight = importance_weights(batch.priority, beta if settings.prioritized else 0)
             shown = (
                 self.transform(batch, jax.random.fold_in(draw_key, 1)) if self.transform else batch

@@ -12,7 +12,7 @@ from jaxrl.extensions.selfplay import duel
 from jaxrl.extensions.selfplay.players import load_player
 
 
-def _load(config: Config[ImitationSettings], opening: Opening) -> Hooks:
+def _load(config: Config[ImitationSettings], opening: Opening) -> Hooks | None:
     hooks, settings = Hooks(), config.agent
     name = settings.teacher if isinstance(settings, TeacherSettings) else None
     if name and name != ENV_TEACHES and opening.training:
@@ -29,7 +29,7 @@ def _load(config: Config[ImitationSettings], opening: Opening) -> Hooks:
                 build(config, env), config.agent, env, expert
             )
         )
-    return hooks
+    return hooks if hooks != Hooks() else None
 
 
 EXTENSION = Extension(

@@ -1,7 +1,7 @@
 """The logger of an agent's training: it also keeps the episodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -26,6 +26,9 @@ RECENT_EPISODES = 20
 class AgentMetadata(Metadata):
     recent: list[list[float]]
     reached_target: list[bool]
+    evaluated_step: int = 0
+    evaluation_returns: list[float] = field(default_factory=list)  # The last one's means.
+    best_evaluation: float | None = None
 
 
 class AgentLogger(Logger):
@@ -54,7 +57,31 @@ class AgentLogger(Logger):
         return {**columns, **{x.table: ("seed", "step", *x.columns) for x in self._validations}}
 
     @property
+    def evaluated(self) -> bool:
+        """Whether the last evaluation was of the present weights."""
+        return self.metadata.evaluated_step == self.step > 0
+
+    @property
+    def evaluation_due(self) -> bool:
+        return self.metadata.evaluation_due or bool(
+            self.config.eval_every and self.complete and not self.evaluated
+        )
+
+    @property
     def score(self) -> float | None:
+        """In a run that evaluates, only weights that were evaluated have one."""
+        if not self.config.eval_every:
+            return self.recent_return
+        return fmean(self.metadata.evaluation_returns) if self.evaluated else None
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return super().checkpoint_due or (
+            self.evaluated and self.score == self.metadata.best_evaluation
+        )
+
+    @property
+    def recent_return(self) -> float | None:
         """The recent return, averaged over the seeds once each has finished an episode."""
         return fmean(map(fmean, self.metadata.recent)) if all(self.metadata.recent) else None
 
@@ -67,7 +94,8 @@ class AgentLogger(Logger):
         for name, figure in (episodes.figures or {}).items():
             add_to(self.metadata.window_sums, name, np.nansum(figure, (1, 2), float))
             add_to(self.metadata.window_counts, name, np.isfinite(figure).sum((1, 2)))
-        rows, target = [], self.config.target_return
+        rows = []
+        target = self.config.target_return if self.config.target_by == "training" else None
         for t, replica, env in np.argwhere(episodes.finished.swapaxes(0, 1)).tolist():
             score, length = (
                 float(episodes.score[replica, t, env]),
@@ -92,7 +120,24 @@ class AgentLogger(Logger):
                 self._add_rows(table, [(seed, self.step, *row) for row in more_rows])
                 scalars |= more_scalars
             self._add_scalars(seed, scalars)
-        self.metadata.evaluation_due = False
+        self._note_evaluation([fmean(x.score for x in each.episodes) for each in by_seed])
+
+    def _note_evaluation(self, means: list[float]) -> None:
+        metadata, target, best = (
+            self.metadata,
+            self.config.target_return,
+            self.metadata.best_evaluation,
+        )
+        metadata.evaluation_due = False
+        metadata.evaluated_step, metadata.evaluation_returns = self.step, means
+        metadata.best_evaluation = fmean(means) if best is None else max(best, fmean(means))
+        if target is not None and self.config.target_by == "evaluation":
+            metadata.reached_target = [mean >= target for mean in means]
+        if self.saved_step == self.step:  # It was saved when a signal cut this evaluation short.
+            self._rescore()
+
+    def _rescore(self) -> None:
+        self.folder.checkpoints.rescore(self.step, self.score)
 
     def _recent(self, replica: int) -> dict[str, float]:
         return {"recent_return": fmean(x)} if (x := self.metadata.recent[replica]) else {}
@@ -106,6 +151,8 @@ class AgentLogger(Logger):
         summary = super()._summary()
         for replica, result in enumerate(summary["seeds"].values()):
             result["recent_return"] = self._recent(replica).get("recent_return")
+            if self.evaluated:
+                result["evaluation_return"] = self.metadata.evaluation_returns[replica]
         return {"reached_target": all(self.metadata.reached_target)} | summary
 
 
@@ -116,7 +163,7 @@ def _nothing(*arguments: Any, **options: Any) -> None:
 class SecondaryHostLogger(AgentLogger):
     """On every host but the first: it keeps the same count, and writes nothing."""
 
-    open = after_save = draw = write_summary = _add_rows = _add_scalars = _nothing
+    open = after_save = draw = write_summary = _add_rows = _add_scalars = _rescore = _nothing
 
     def _write(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
         for read in replay:  # Gathering a slice takes every host.

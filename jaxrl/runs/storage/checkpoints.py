@@ -121,6 +121,10 @@ class Checkpoints:
             raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} has changed")
         return content
 
+    def rescore(self, step: int, score: float | None) -> None:
+        content = self._manifest(step) | {"score": score}
+        write_json(self.path / str(step) / MANIFEST, content | {"seal": _seal(content)})
+
     def load(self, step: int, names: Collection[str] = ITEMS) -> Checkpoint:
         path, manifest = self.path / str(step), self._manifest(step)
         items: Items = {}

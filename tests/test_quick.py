@@ -1,0 +1,57 @@
+"""What is particular to the quick agent and its torso."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import probes
+import pytest
+from learners import KEY, config_for, first_rollout
+
+import jaxrl
+from jaxrl.agents.common.exploration import epsilon_z_greedy, nothing_held
+from jaxrl.networks.conv import LAST_CHANNEL_GAIN, Conv
+from jaxrl.networks.torsos import shifted
+
+
+def test_returns_shorten_and_the_discount_rises():
+    settings = {"n_step": 4, "final_n_step": 1, "first_gamma": 0.2, "gamma": 0.8}
+    config = config_for("quick", agent={"horizon_steps": 1024, "prioritized": False})
+    config = config.replace({f"agent.{key}": value for key, value in settings.items()})
+
+    def loss(learner, batch):
+        return {"loss": batch.reward, "discount": batch.discount}
+
+    config = config.with_factories(agent=lambda *given: jaxrl.make_agent(*given, loss=loss))
+    loop, state, rollout = first_rollout(config, probes.probe(100, lambda *_: 1.0))
+    update = jax.jit(loop.agent.update)
+    for step, n, gamma in [(0, 4, 0.2), (512, 2, 0.6), (9999, 1, 0.8)]:
+        metrics = update(state.agent, rollout, KEY, step)[1]
+        assert metrics["loss"] == pytest.approx(sum(gamma**i for i in range(n)), rel=1e-4)
+        assert metrics["discount"] == pytest.approx(gamma**n, rel=1e-4)
+
+
+def test_a_random_action_is_held_for_a_heavy_tailed_time():
+    q = jnp.tile(jnp.array([0.0, 0, 0, 1]), (20_000, 1))
+    action, held = epsilon_z_greedy(q, nothing_held(len(q)), 1.0, 10, KEY)
+    np.testing.assert_allclose(np.bincount(action) / len(q), 0.25, atol=0.02)
+    at_least = [(held.steps_left + 1 >= n).mean() for n in (2, 5, 10, 11)]
+    np.testing.assert_allclose(at_least, [1 / 2, 1 / 5, 1 / 10, 0], atol=0.01)
+    following, _ = epsilon_z_greedy(q, held, 0.0, 10, KEY)
+    assert np.array_equal(following, np.where(held.steps_left > 0, action, 3))
+
+
+def test_the_first_convolution_sees_the_changes_and_the_newest_frame():
+    x = np.random.default_rng(0).normal(size=(2, 4, 4, 3)).astype(np.float32)
+    plain, of_changes = Conv(5, 2), Conv(5, 2, differences=True)
+    params = jax.jit(plain.init)(KEY, x)
+    changes = np.concatenate([np.diff(x), LAST_CHANNEL_GAIN * x[..., -1:]], -1)
+    ours, expected = jax.jit(of_changes.apply)(params, x), jax.jit(plain.apply)(params, changes)
+    np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+def test_each_image_is_shifted_with_all_its_frames_together():
+    dots = jnp.zeros((300, 5, 5, 2)).at[:, 2, 2].set(jnp.array([1.0, 2.0]))
+    moved = np.asarray(shifted(dots, 1, KEY))
+    assert np.array_equal(2 * moved[..., 0], moved[..., 1])
+    places = set(zip(*np.nonzero(moved[..., 0])[1:], strict=True))
+    assert places == {(y, x) for y in (1, 2, 3) for x in (1, 2, 3)}
