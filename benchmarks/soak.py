@@ -25,12 +25,24 @@ BREAKOUT = {
 }
 STICKY, SEEDS = {"env.protocol": "sticky"}, {"seeds": "0,1"}
 LSTM = {"network.memory": "lstm", "network.torso": "mlp"}
+REPLAY = {
+    "env.num_envs": 1,
+    "env.frame_size": 20,
+    "total_steps": 12_000,
+    "checkpoint_every": 1_000,
+    "eval_every": 0,
+    "agent.rollout_length": 100,
+    "agent.buffer_size": 5_000,
+    "agent.learning_starts": 500,
+    "agent.batch_size": 16,
+}
 # Every pair of protocol, memory and number of seeds occurs.
 SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
     "Breakout, classic": ("ppo/pong", BREAKOUT),
     "Breakout, classic, LSTM, two seeds": ("ppo/pong", BREAKOUT | LSTM | SEEDS),
     "Breakout, sticky, LSTM": ("ppo/pong", BREAKOUT | STICKY | LSTM),
     "Breakout, sticky, two seeds": ("ppo/pong", BREAKOUT | STICKY | SEEDS),
+    "Breakout, the quick agent's replay": ("quick/atari100k", REPLAY),
     "CartPole": ("ppo/cartpole", {"total_steps": 50_000, "checkpoint_every": 4_000}),
 }
 MOMENTS = ("training", "saving", "starting")

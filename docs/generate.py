@@ -92,7 +92,7 @@ def _entry(name: str, thing: Any, level: int = 3) -> Iterator[str]:
 
 def api() -> Iterator[str]:
     public = {name: getattr(jaxrl, name) for name in jaxrl.__all__}
-    sections = {
+    sections: dict[str, dict[str, Any]] = {
         "Functions": {k: x for k, x in public.items() if inspect.isfunction(x) and k != "gae"},
         "Classes": {k: x for k, x in public.items() if inspect.isclass(x)} | {"Trainer": Trainer},
         "`jaxrl.losses`": {name: getattr(jaxrl.losses, name) for name in jaxrl.losses.__all__},

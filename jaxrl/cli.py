@@ -146,6 +146,9 @@ def evaluate(
     eval_seed: EvalSeed = 0,
     checkpoint: Which = "latest",
     greedy: Greedy = False,
+    max_steps: Annotated[
+        int | None, Option(min=1, max=2**31 - 1, help="Cut an episode at this length.")
+    ] = None,
     video: Video = None,
     as_json: AsJson = False,
     plugin: Plugins = None,
@@ -153,6 +156,7 @@ def evaluate(
     """Play whole episodes with a run's saved policies."""
     run = RunFolder(folder)
     config = run.config()
+    config = config.replace({"eval_max_steps": max_steps or config.eval_max_steps})
     chosen = config.seeds if seeds is None else override(config, {"seeds": seeds}).seeds
     result = assess(
         load_policies(run, config, chosen, checkpoint), episodes, eval_seed, greedy, video
@@ -216,7 +220,11 @@ def main() -> None:
     except (InputError, RunError) as error:
         say(f"error: {error}")
         _fail(2 if isinstance(error, InputError) else 1)
-    except Exception:
+    except Exception as error:
+        # An error of the user's environment has notes, and keeps its traceback.
+        if isinstance(error, OSError) and error.filename and not hasattr(error, "__notes__"):
+            say(f"error: {error.filename}: {error.strerror}")
+            _fail(2)
         if not hosts.connected():
             raise
         traceback.print_exc()
@@ -225,6 +233,5 @@ def main() -> None:
 
 def _fail(status: int) -> None:
     if hosts.connected():  # At exit JAX would wait for the other processes, which wait for this.
-        sys.stderr.flush()
         os._exit(status)
     sys.exit(status)

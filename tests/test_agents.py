@@ -5,12 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import identical, keys, slow
+from common import command, timed
+from helpers import fingerprints, identical, keys, slow
 from learners import (
     AGENTS,
     CONTINUOUS,
     DISCRETE,
     KEY,
+    PRESETS,
     config_for,
     first_rollout,
     trained,
@@ -141,3 +143,28 @@ def test_every_float_can_be_swept_over_seeds(agent):
     values = jax.tree.map(lambda x: jnp.full(2, x), floats)
     _, metrics = jax.eval_shape(jax.vmap(jaxrl.make_train(config)), keys(0, 1), values)
     assert metrics["step"].shape == (2, config.num_updates)
+
+
+@pytest.mark.parametrize("preset", [*PRESETS.values(), "quick/atari100k", "ppo/doom-manager"])
+def test_training_traces_with_64_bit_numbers(preset):
+    with jax.enable_x64():
+        _, metrics = jax.eval_shape(jaxrl.make_train(jaxrl.load_config(preset)), jax.random.key(0))
+    assert metrics["step"].ndim == 1
+
+
+@pytest.mark.slow
+def test_replay_learns_and_resumes_with_64_bit_numbers(tmp_path):
+    short = ["agent.learning_starts=128", "agent.buffer_size=512", "--out"]
+    for name, lengths in {"whole": [512], "broken": [256, 512]}.items():
+        for steps in lengths:
+            train = command(
+                "train",
+                "rainbow/cartpole",
+                *short,
+                tmp_path / name,
+                f"total_steps={steps}",
+                "agent.anneal_learning_rate=false",
+                "agent.beta_start=1",
+            )
+            timed(train, JAX_ENABLE_X64="1")
+    assert fingerprints(tmp_path / "broken") == fingerprints(tmp_path / "whole")

@@ -5,6 +5,7 @@ from helpers import identical, play, random_actions
 
 import jaxrl
 from jaxrl.envs import atari, build_env
+from jaxrl.envs.host.pools import task_ids
 from jaxrl.training.episodes import keep_score, new_tally
 
 
@@ -101,3 +102,9 @@ def test_evaluation_counts_the_points_that_are_won_between_lives():
 def test_only_the_classic_protocol_serves_for_a_player_who_never_fires(protocol, ends):
     env = evaluation_env("Breakout", protocol=protocol, observation="ram")
     assert steps_of(env, np.zeros((300, 1), int)).info["game_over"].any() == ends
+
+
+def test_a_game_whose_screen_is_cropped_is_named():
+    with pytest.warns(UserWarning, match="crops the screen of KingKong"):
+        jaxrl.make_env("KingKong")
+    assert {f"{game}-v5" for game in atari.TALL + atari.WITHOUT_FIRE} <= {*task_ids("atari")}

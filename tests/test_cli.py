@@ -22,7 +22,7 @@ import jaxrl
         ("ppo/pong gamma=0.9", "did you mean 'agent.gamma'"),
         ("ppo/pong env.id=Brekout", "did you mean 'Breakout-v5'"),
         ("ppo/pong agent.name=ppo2", "did you mean 'ppo'"),
-        ("ppo/pong env.protocol=stick", "'classic' or 'sticky'"),
+        ("ppo/pong env.protocol=stick", "'classic', 'sticky' or 'atari100k'"),
         ("ppo/pong agent.gamma=1.5", "less than or equal to 1"),
         ("ppo/pong agent.gamma", "expected key=value"),
         ("ppo/pong total_steps=0", "total_steps"),
@@ -52,6 +52,17 @@ import jaxrl
         ("ppo/cartpole --sweep agent.epochs=1,2", "cannot be swept"),
         ("ppo/cartpole --sweep agent.gamma=0.9,2", "less than or equal to 1"),
         ("ppo/cartpole --sweep agent.gamma=0.9,0.90", "repeats a value"),
+        ("dqn/cartpole agent.batch_size=1e9", "agent.batch_size = 1000000000"),
+        ("ppo/cartpole agent.epochs=1e9", "agent.epochs = 1000000000"),
+        ("dqn/cartpole agent.n_step=1e5", "less than or equal to 1000"),
+        ("ppo/cartpole --seeds 0-9999", "10,000 seeds are more than the 4,096"),
+        (
+            "ppo/cartpole "
+            + " ".join(
+                f"--sweep agent.{key}={'0.5,' * 99}1" for key in ("gamma", "clip", "gae_lambda")
+            ),
+            "at most 1,024 points, and this has 1,000,000",
+        ),
         ("ppo/cartpole --plugin absent", "cannot import --plugin absent"),
     ],
 )

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.config import determinism
+from jaxrl.config import determinism, load_any_config
 from jaxrl.config.files import presets, to_toml
 from jaxrl.core.errors import InputError
 from jaxrl.runs.devices.replicas import Replicas
@@ -44,13 +44,18 @@ def read(folder, data, name="config.toml"):
     return jaxrl.load_config(path)
 
 
-@pytest.mark.parametrize("preset", presets())
-def test_every_preset_traces_and_is_listed(preset):
-    if preset in agent_presets():  # The tests of the models trace the rest.
-        skip_without_qt(jaxrl.load_config(preset).env.id)
-        assert Replicas(jaxrl.load_config(preset), []).metric_names
-    [line] = [line for line in cli("list").out.splitlines() if line.split()[0] == preset]
-    assert line.endswith(".")
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", agent_presets())  # The tests of the models trace the rest.
+def test_every_preset_traces(preset):
+    skip_without_qt(jaxrl.load_config(preset).env.id)
+    assert Replicas(jaxrl.load_config(preset), []).metric_names
+
+
+def test_every_preset_loads_and_is_listed():
+    lines = cli("list").out.splitlines()
+    assert [line.split()[0] for line in lines] == list(presets())
+    assert all(line.endswith(".") for line in lines)
+    assert all(load_any_config(preset).num_updates for preset in presets())
 
 
 @pytest.mark.parametrize(
@@ -98,7 +103,13 @@ def test_a_game_is_found_by_its_usual_names(name, id):
         ("a.toml", FILE.replace("10_000_000", "2.5"), "total_steps"),
         ("a.toml", FILE.replace("10_000_000", "\"__import__('os').getpid()\""), "total_steps"),
         ("a.toml", "", "env.id is not set"),
+        ("a.toml", "x = " + "[" * 1000 + "]" * 1000, "nested too deeply"),
+        ("a.toml", "a." * 1500 + "a = 1", "nested too deeply"),
+        ("a.toml", FILE.replace("10_000_000", "9" * 5000), "line 4 is longer than 4,000"),
+        ("a.toml", FILE.replace("10_000_000", "9" * 3000), r"total_steps = 9+\.\.\.9+: "),
+        ("a.toml", FILE + "#\n" * 200_000, "at most 256,000 bytes"),
     ],
+    ids=lambda value: value[:12] if isinstance(value, str) else None,
 )
 def test_a_wrong_file_is_refused_with_the_cause(name, data, cause, tmp_path):
     with pytest.raises(InputError, match=cause):

@@ -13,7 +13,7 @@ def blocks(page, language):
 
 
 def run_python(page):
-    names = {"__name__": "page"}
+    names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
         exec(block, names)
     return names

@@ -10,10 +10,11 @@ import numpy as np
 import psutil
 import pytest
 from common import command, summary
-from helpers import cli, play, random_actions
+from helpers import cli, play, random_actions, slow
 
 import jaxrl
 from jaxrl.envs import doom, procgen
+from jaxrl.envs.host import handles
 
 SMALL = ["env.num_envs=2", "env.frame_size=16", "agent.rollout_length=16", "log_every=32"]
 
@@ -31,6 +32,7 @@ def test_basic_scores_100_for_the_kill_and_loses_1_a_frame_for_300_frames():
     assert (frames[~killed] == 300).all()
 
 
+@pytest.mark.slow
 def test_a_battle_scores_kills_whatever_the_learner_is_paid():
     paid = {"kill_reward": 0, "shot_reward": -1, "actions": "ATTACK,TURN_LEFT", "frame_size": 16}
     env = jaxrl.make_env("D3Battle-v1", 2, **paid)
@@ -99,3 +101,33 @@ def test_a_missing_library_or_button_is_named(tmp_path):
     with mock.patch.object(doom.subprocess, "run") as ldd:
         ldd.return_value.stdout = "\tlibSDL2-2.0.so.0 => not found\n"
         assert "libSDL2-2.0.so.0" in train("ppo/doom-basic")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("id", "steps"), [("RocketBasic-v1", 600), ("HealthGathering-v1", 20)])
+def test_a_scenario_pays_for_its_own_goal(id, steps):
+    env = jaxrl.make_env(id, 2, frame_size=16)
+    state, seen = play(env, env.reset(jax.random.key(0))[0], random_actions(env, steps))
+    env.close(state)
+    assert seen.reward.max() > 0
+    assert seen.info["raw_reward"].max() == (96 if id == "RocketBasic-v1" else 4)
+
+
+@pytest.mark.parametrize(
+    ("number", "cause"), [(signal.SIGKILL, "has died"), slow(signal.SIGSTOP, "not answered")]
+)
+def test_an_engine_that_dies_or_hangs_is_an_error_and_leaves_nothing_behind(number, cause):
+    before = {*psutil.Process().children(recursive=True)}
+    env = jaxrl.make_env("Basic-v1", 2, frame_size=16)
+    state, _ = env.reset(jax.random.key(0))
+    helpers = {*psutil.Process().children(recursive=True)} - before
+    shared = {m.path for p in helpers for m in p.memory_maps() if m.path.startswith("/dev/shm")}
+    [pool] = handles.look_up(np.asarray(state.handle)).pools.values()
+    pool._remote._patience = 3
+    next(p for p in helpers if p.name() == "vizdoom").send_signal(number)
+    with pytest.raises(RuntimeError, match=f"{cause}|process has died"):
+        env.step(state, np.zeros(2, int))
+    env.close(state)
+    wait_until(lambda: all(map(has_ended, helpers)))
+    assert len(shared) == 6
+    assert not [path for path in shared if Path(path).exists()]

@@ -11,6 +11,7 @@ import pytest
 from helpers import identical, keys, play, random_actions, skip_without_qt
 
 import jaxrl
+from jaxrl.core.registry import components
 from jaxrl.envs.host import emulators, handles
 from jaxrl.runs.storage.arrays import to_arrays
 from jaxrl.runs.storage.states import as_snapshot
@@ -21,7 +22,7 @@ KINDS = {
     "sticky ram": ("Breakout-v5", {"protocol": "sticky", "observation": "ram", "actions": [1, 2]}),
     "discrete control": ("CartPole-v1", {}),
     "continuous control": ("Pendulum-v1", {}),
-    "box2d": ("LunarLander-v3", {}),
+    "box2d": ("LunarLanderContinuous-v3", {}),
     "mujoco": ("Hopper-v4", {}),
     "plug-in": ("Corridor", {}),
     "jax, discrete": ("CartPole-v1", {"backend": "jax"}),
@@ -165,3 +166,18 @@ def test_wrong_actions_are_refused_and_leave_the_state_usable(actions, cause):
     with pytest.raises(ValueError, match=cause):
         env.step(state, jnp.array(actions))
     env.close(env.step(state, jnp.array([0, 1]))[0])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:envpool crops")
+@pytest.mark.parametrize("id", [id for id, x in components["env"].items() if not x.plugin])
+def test_every_id_resets_and_steps(id):
+    skip_without_qt(id)
+    env = jaxrl.make_env(id, **{"Spread": {"num_envs": 3}, "Explore": {"num_envs": 3}}.get(id, {}))
+    state, timestep = env.reset(KEY)
+    for action in random_actions(env, 3):
+        state, timestep = env.step(state, action)
+    env.close(state)
+    specs = jax.tree.map(lambda x: jaxrl.ArraySpec(x.shape[1:], x.dtype), timestep.obs)
+    assert specs == env.observation_spec
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(timestep))

@@ -11,9 +11,10 @@ from helpers import SMALL, before_update, cli, contents, outcome, small_config
 
 import jaxrl
 from jaxrl.core.errors import RunError
-from jaxrl.runs.folder import RunFolder, locked
+from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import tables
 from jaxrl.runs.storage import checkpoints
+from jaxrl.runs.storage.locks import locked
 
 TRAIN = ["train", "ppo/cartpole", *words(SMALL), "eval_every=1000", "eval_episodes=3", "seeds=3,5"]
 DISK_FULL = OSError(errno.ENOSPC, "No space left on device")

@@ -134,6 +134,7 @@ def test_spoilt_data_is_refused_by_the_files_name(spoil, pong, breakout, tmp_pat
     assert not (tmp_path / "fit").exists()
 
 
+@pytest.mark.slow
 def test_other_data_than_a_fit_began_with_is_refused(finished, tmp_path):
     other, before = record(tmp_path / "data", "Pong", "--seed", 1), contents(finished)
     status, _, err = fit(other, finished, "total_steps=600")

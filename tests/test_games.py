@@ -75,6 +75,7 @@ def test_a_screen_shows_the_position(id):
     assert (screens[0] != screens[1]).mean() > 0.005
 
 
+@pytest.mark.slow
 def test_training_in_a_jax_game_never_calls_the_host():
     config = jaxrl.load_config("ppo/cartpole", {"env.backend": "jax", "total_steps": "40k"})
     train = jax.jit(jaxrl.make_train(config)).trace(KEY)

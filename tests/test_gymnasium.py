@@ -12,6 +12,8 @@ from gymnasium import spaces
 from helpers import cli, fingerprints, identical, play, random_actions, slow, small_config
 
 import jaxrl
+from jaxrl.envs import build_env
+from jaxrl.networks.distributions import to_action
 
 KEY = jax.random.key(0)
 
@@ -101,6 +103,7 @@ def test_an_exception_keeps_its_traceback_and_the_run_resumes(processes, tmp_pat
     assert fingerprints(tmp_path / "broken") == fingerprints(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_resuming_says_when_an_environment_does_not_replay(tmp_path):
     def run(steps):
         return jaxrl.run(small_config(total_steps=steps), out=tmp_path, env=lambda: Odd(noisy=True))
@@ -123,3 +126,91 @@ def test_wrong_names_are_refused(words, cause, tmp_path):
     status, _, err = cli("train", "ppo/cartpole", *words, "--out", tmp_path)
     assert status == 2
     assert cause in err
+
+
+def recorder(space, seen):
+    class Recorder(gymnasium.Env):
+        observation_space, action_space = spaces.Box(-1, 1, (1,)), space
+
+        def reset(self, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            seen.append(action)
+            return np.zeros(1, np.float32), 0.0, False, False, {}
+
+    return Recorder
+
+
+@pytest.mark.parametrize(
+    ("space", "values"),
+    [
+        (spaces.Box(-2, 2, (1,), np.int64), [-2, -1, 0, 1, 2]),
+        (spaces.Box(254, 255, (), np.uint8), [254, 255]),
+        (spaces.Box(0, 1, (1,), bool), [False, True]),
+        (spaces.Box(-0.1, 0.1, (1,), np.float64), None),
+        (spaces.Box(0.1, 0.7, (1,), np.float16), None),
+    ],
+)
+def test_every_action_is_in_the_space_and_all_of_the_space_is_reached(space, values):
+    env = build_env(small_config().with_factories(env=recorder(space, seen := [])))
+    samples = np.linspace(-1, 1, 400, dtype=np.float32).reshape(100, 4, 1)
+    state = env.reset(KEY)[0]
+    for action in to_action(samples, env.action_spec):
+        state, _ = env.step(state, np.asarray(action))
+    env.close(state)
+    assert all(map(space.contains, seen))
+    found, counts = np.unique(seen, return_counts=True)
+    if values:
+        assert found.tolist() == values
+        assert np.ptp(counts) <= 2
+    np.testing.assert_allclose(found[[0, -1]], [space.low.min(), space.high.max()], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("space", "cause"),
+    [
+        (spaces.MultiDiscrete([2] * 64), "18,446,744,073,709,551,616 combinations"),
+        (spaces.Box(0, 2**40, (1,), np.int64), "cannot cover evenly"),
+        (spaces.Box(1e9, 1e9 + 1, (1,), np.float64), "cannot cover evenly"),
+        (spaces.Box(-3e38, 3e38, (1,)), "cannot cover evenly"),
+        (spaces.Box(-np.inf, np.inf, (1,)), "finite bounds"),
+    ],
+)
+def test_an_action_space_that_cannot_be_played_is_refused(space, cause):
+    with pytest.raises(ValueError, match=cause):
+        jaxrl.make_train(small_config(), env=recorder(space, []))
+
+
+def test_an_environment_has_the_same_floats_under_jit_as_outside_it():
+    class Tiny(recorder(spaces.Discrete(2), [])):
+        def step(self, action):
+            return (
+                np.zeros(1, np.float32),
+                float(np.float32(1e-30) * np.float32(1e-10) > 0),
+                False,
+                False,
+                {},
+            )
+
+    env = build_env(small_config().with_factories(env=Tiny))
+    state, steps = jax.jit(lambda key: play(env, env.reset(key)[0], np.zeros((300, 4), int)))(KEY)
+    env.close(state)
+    assert (steps.reward == 1).all()
+
+
+def test_only_a_video_asks_for_a_render_mode(tmp_path):
+    modes = set()
+
+    class Watched(gridworld.Gridworld):
+        def reset(self, **options):
+            modes.add(self.render_mode)
+            return super().reset(**options)
+
+    gymnasium.register("Watched-v0", Watched, max_episode_steps=3)
+    jaxrl.run(
+        small_config(env__id="gymnasium:Watched-v0", total_steps=128, eval_every=128), out=tmp_path
+    )
+    assert modes == {None}
+    assert cli("eval", tmp_path, "--video", tmp_path / "walk.gif").status == 0
+    assert modes == {None, "rgb_array"}

@@ -56,7 +56,7 @@ def test_every_key_has_a_description_that_help_prints():
         (x, key) for x in classes for key in x.model_fields.keys() - tables if not x.describe(key)
     ]
     assert "clip = 0.2\n    How far from 1" in jaxrl.PPOSettings.__doc__
-    assert "skills" not in jaxrl.load_config("ppo/pong").agent.__doc__
+    assert "skills" not in type(jaxrl.load_config("ppo/pong").agent).__doc__
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import keys, small_config
+from helpers import keys, slow, small_config
 from jax.scipy import stats
 
 import jaxrl
@@ -56,7 +56,7 @@ def test_the_nature_cnn_has_its_published_size():
 
 @pytest.mark.parametrize(
     ("torso", "memory"),
-    [("mlp", "lstm"), ("nature", "lnlstm"), ("small", "lstm"), ("impala", "lnlstm")],
+    [("mlp", "lstm"), slow("nature", "lnlstm"), ("small", "lnlstm"), slow("impala", "lstm")],
 )
 def test_memory_carries_over_steps_and_forgets_at_an_episodes_start(torso, memory):
     network = network_for((36, 36, 2), np.uint8, torso=torso, memory=memory)
@@ -127,3 +127,8 @@ def test_under_vmap_seeds_are_initialised_in_turn():
     assert all(shape.count(",") == 1 for shape in shapes)
     second = jax.tree.map(lambda x: x[1], both.lower().compile()(keys(0, 1)))
     chex.assert_trees_all_close(second, jax.jit(init)(jax.random.key(1)), atol=1e-6)
+
+
+def test_images_with_their_channels_first_are_warned_of():
+    with pytest.warns(UserWarning, match="sees 84 channels of 4x84"):
+        jax.eval_shape(network_for((4, 84, 84), np.uint8, torso="impala").init, jax.random.key(0))

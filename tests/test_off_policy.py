@@ -221,6 +221,7 @@ def test_the_buffer_is_updated_in_place(preset, overrides):
     assert memory.temp_size_in_bytes < 0.1 * memory.output_size_in_bytes
 
 
+@pytest.mark.slow
 def test_a_whole_run_under_vmap_holds_its_buffer_once():
     train = jax.vmap(
         jaxrl.make_train(jaxrl.load_config("dqn/cartpole", {"agent.buffer_size": "1M"}))

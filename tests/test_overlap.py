@@ -53,6 +53,7 @@ def test_on_a_gpu_nothing_can_be_fused_with_a_call_to_the_host(monkeypatch):
     assert steps == ["optimization_barrier", "io_callback", "optimization_barrier"]
 
 
+@pytest.mark.slow
 def test_a_rollout_in_turns_is_what_the_whole_batch_would_show():
     config = breakout(half_batches=True, **{"env.num_envs": 4, "network.memory": "lstm"})
     loop, state, rollout = first_rollout(config, None)
@@ -138,6 +139,7 @@ def test_such_a_run_repeats_and_resumes(tmp_path, short_generations):
 
 
 @pytest.mark.parametrize("torso", ["mlp", "small"])
+@pytest.mark.slow
 def test_bfloat16_rounds_the_torso_and_keeps_the_weights_in_float32(torso):
     def outcome_with(dtype):
         settings = {"network.torso": torso, "network.dtype": dtype, "network.layer_norm": True}

@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import numpy as np
+import probes
 import pytest
 from common import rows, summary
 from helpers import fingerprints, keys, small_config
@@ -115,3 +116,22 @@ def test_a_runs_callback_may_save_and_stop_it(finished_run, tmp_path):
     jaxrl.run(config, [3, 5], tmp_path, callback=callback)
     assert summary(tmp_path)["status"] == "finished"
     assert fingerprints(tmp_path) == fingerprints(finished_run)
+
+
+def test_an_endless_episode_is_cut_with_a_warning():
+    trainer = jaxrl.make_trainer(
+        small_config(eval_max_steps=7), env=probes.probe(99, lambda *_: 1.0)
+    )
+    policy = trainer.policy(trainer.init(KEY))
+    with pytest.warns(UserWarning, match="18 of 18 episodes were cut at eval_max_steps = 7"):
+        assert jaxrl.evaluate(policy, 18).tolist() == [7] * 18
+    with pytest.warns(UserWarning, match="9 of 18"):
+        traced = jax.jit(partial(jaxrl.evaluate, episodes=18, max_steps=5))(policy)
+        jax.effects_barrier()
+    np.testing.assert_array_equal(traced, [5, np.nan] * 9)
+
+
+def test_a_reward_that_is_no_number_gives_no_score():
+    trainer = jaxrl.make_trainer(small_config(), env=probes.probe(1, lambda *_: np.nan))
+    with pytest.raises(ValueError, match="not finite"):
+        jaxrl.evaluate(trainer.policy(trainer.init(KEY)))

@@ -15,7 +15,7 @@ from jaxrl.networks.torsos import shifted
 
 def test_returns_shorten_and_the_discount_rises():
     settings = {"n_step": 4, "final_n_step": 1, "first_gamma": 0.2, "gamma": 0.8}
-    config = config_for("quick", agent={"horizon_steps": 1024, "prioritized": False})
+    config = config_for("quick", agent__horizon_steps=1024)
     config = config.replace({f"agent.{key}": value for key, value in settings.items()})
 
     def loss(learner, batch):

@@ -26,7 +26,7 @@ def write_run(folder, returns, status="finished", steps=1000, **settings):
     config = jaxrl.load_config("ppo/atari", {"seeds": [*returns], "total_steps": 1000} | settings)
     folder.mkdir(parents=True)
     (folder / "config.toml").write_text(to_toml(config))
-    record = {"format": 1, "starts": [{"step": 0, "total_steps": 1000}]}
+    record = {"format": 1, "starts": [{"step": 0, "total_steps": config.total_steps}]}
     (folder / "run.json").write_text(json.dumps(record))
     (folder / "summary.json").write_text(json.dumps({"status": status, "steps": steps}))
     lines = [f"{s},{100 * i},{x},9\n" for s in returns for i, x in enumerate(returns[s], start=1)]

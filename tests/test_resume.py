@@ -30,9 +30,12 @@ LSTM_AND_SEEDS = {"network.memory": "lstm", "seeds": "0,1"}
     ("preset", "settings", "kind"),
     [
         pytest.param(
-            "ppo/pong", BREAKOUT | LSTM_AND_SEEDS, signal.SIGTERM, marks=pytest.mark.optimized
+            "ppo/pong",
+            BREAKOUT | LSTM_AND_SEEDS,
+            signal.SIGTERM,
+            marks=[pytest.mark.slow, pytest.mark.optimized],
         ),
-        slow("ppo/pong", BREAKOUT | {"env.protocol": "sticky"}, signal.SIGINT),
+        ("ppo/pong", BREAKOUT | {"env.protocol": "sticky"}, signal.SIGINT),
         slow(
             "ppo/pendulum", SMALL_AGENT | {"eval_every": 1400, "eval_episodes": 2}, signal.SIGTERM
         ),

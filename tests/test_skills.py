@@ -119,6 +119,7 @@ def test_a_rule_picks_by_the_observation(files, saved, tmp_path):
         assert score(policy) == expected
 
 
+@pytest.mark.slow
 def test_a_choice_is_held_between_decisions(files, saved, tmp_path):
     policy = train(
         files, tmp_path, saved, "agent.rule=random", "agent.decide_every=4", "total_steps=1"

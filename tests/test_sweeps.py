@@ -1,5 +1,7 @@
+import shutil
+
 import pytest
-from common import rows, words
+from common import rows, summary, words
 from helpers import SMALL, cli, fingerprints, outcome, signal_in_update
 
 import jaxrl
@@ -34,7 +36,8 @@ def test_a_sweep_resumes_whole_or_a_folder_at_a_time(sweep, tmp_path):
         assert cli(*SWEEP, tmp_path).status == 143
     with signal_in_update(2):
         assert cli("resume", tmp_path).status == 143
-    assert cli("resume", members(tmp_path)[1]).status == 0
+    with signal_in_update(6):  # It no longer has a checkpoint in common with the other.
+        assert cli("resume", members(tmp_path)[1], "keep_checkpoints=1").status == 143
     assert cli(*SWEEP, tmp_path).status == 0
     assert list(map(outcome, members(tmp_path))) == list(map(outcome, members(sweep)))
 
@@ -44,3 +47,14 @@ def test_a_sweeps_folder_is_not_taken_for_another_run(sweep):
     status, _, err = cli(*TRAIN, "--sweep", "agent.learning_rate=1e-4,5e-3", "--out", sweep)
     assert status == 2
     assert "the sweep is" in err
+
+
+def test_a_member_that_was_extended_alone_goes_on_learning_at_its_own_rate(sweep, tmp_path):
+    folders = [shutil.copytree(sweep, tmp_path / name) for name in ("whole", "broken")]
+    assert cli("resume", members(folders[0])[1], "total_steps=3072").status == 0
+    with signal_in_update(3):
+        assert cli("resume", members(folders[1])[1], "total_steps=3072").status == 143
+    assert cli("resume", folders[1]).status == 0
+    assert list(map(outcome, members(folders[1]))) == list(map(outcome, members(folders[0])))
+    assert [summary(member)["steps"] for member in members(folders[1])] == [2048, 3072]
+    assert fingerprints(members(folders[1])[1]) != fingerprints(members(sweep)[1])

@@ -44,6 +44,7 @@ def test_every_way_to_train_gives_the_same_bits(preset, overrides, tmp_path):
     assert fingerprints(tmp_path) == {"7": fingerprint(state.params)}
 
 
+@pytest.mark.slow
 def test_train_maps_over_keys_on_atari():
     train = jaxrl.make_train(jaxrl.load_config("ppo/pong", TINY_PONG))
     states, metrics = jax.jit(jax.vmap(train))(keys(0, 1, 0))
@@ -86,6 +87,7 @@ def test_steps_and_schedules_go_on_past_32_bits():
     assert metrics["learning_rate"] == pytest.approx(trainer.config.agent.learning_rate / 2, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_one_key_matches_single_runs():
     config, key, rates = small_config(total_steps=256), jax.random.key(0), [0.0, 3e-3]
     train = jaxrl.make_train(config)

@@ -2,7 +2,9 @@ import json
 import shutil
 
 import pytest
-from helpers import cli, contents
+from helpers import cli, contents, small_config
+
+import jaxrl
 
 
 @pytest.fixture
@@ -39,10 +41,19 @@ def test_a_mismatch_says_where_the_runs_part_and_what_differs(record):
 def test_an_edited_setting_does_not_verify(record):
     path = record / "config.toml"
     path.write_text(path.read_text().replace("gamma = 0.98", "gamma = 0.97"))
-    assert cli("verify", record).status == 1
+    status, _, err = cli("verify", record)
+    assert (status, "agent.gamma was 0.98 and is 0.97" in err) == (1, True)
 
 
 def test_nothing_to_compare_is_no_success(record):
     assert cli("verify", record, "--steps", 100).status == 2
     (record / "fingerprints.csv").unlink()
     assert cli("verify", record).status == 2
+
+
+def test_a_source_that_has_changed_is_named(finished_run, tmp_path):
+    source = shutil.copytree(finished_run, tmp_path / "source")
+    jaxrl.run(small_config(init_from=str(source), total_steps=128), out=tmp_path / "run")
+    shutil.rmtree(source / "checkpoints" / "2048")
+    status, _, err = cli("verify", tmp_path / "run")
+    assert (status, f"init_from = {source} has changed" in err) == (2, True)

@@ -21,6 +21,7 @@ def test_a_mission_is_numbered_words_and_is_never_cut_short():
         minigrid.read_mission(b"go to it", 2)
 
 
+@pytest.mark.slow
 def test_padding_never_changes_the_output_and_the_words_order_does():
     config = jaxrl.load_config("ppo/instructions")
     network = jaxrl.make_network(config, jaxrl.make_env(**dict(config.env)))

@@ -25,7 +25,7 @@ from jaxrl.agents.common.optimizers import make_optimizer, progress
 from jaxrl.agents.dqn import DQNSettings, dqn
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, Env, Explore, Key, Metrics, Scalar, TimeStep, Tree
-from jaxrl.core.values import Count, Fraction, Size
+from jaxrl.core.values import Count, Fraction, Size, Unrolled
 from jaxrl.networks.model import Model
 from jaxrl.networks.q_values import make_q_model
 from jaxrl.replay.buffer import Transitions
@@ -38,7 +38,7 @@ class QuickSettings(DQNSettings):
     """Bins of the histogram of values."""
     target_period: Size = 1
     tau: Fraction = 0.02
-    n_step: Size = 10
+    n_step: Unrolled = 10
     """Steps of rewards in a return at first."""
     final_n_step: Size = 3
     """Steps of rewards in a return after horizon_steps."""
@@ -59,7 +59,7 @@ class QuickSettings(DQNSettings):
         keys = ("agent.noisy", "agent.average_decay")
         return super().unused_keys() | dict.fromkeys(keys, "agent.name")
 
-    def horizon(self, step: jax.Array) -> tuple[Scalar, jax.Array]:
+    def returns_at(self, step: jax.Array) -> tuple[Scalar, jax.Array]:
         """n and 1 - gamma both change by a constant factor at each step."""
         done = progress(step, self.horizon_steps)
         gamma = 1 - (1 - self.first_gamma) ** (1 - done) * (1 - self.gamma) ** done

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from jaxrl.config import override
 from jaxrl.config.checking import unknown_key
 from jaxrl.core.errors import InputError
 from jaxrl.core.settings import Config, RunSettings
+
+MAX_POINTS, MAX_REPLICAS = 1_024, 4_096  # Of a sweep; and of its points times the seeds.
 
 Point = dict[str, float]  # One value for each swept key.
 
@@ -63,8 +66,20 @@ def swept_value(config: Config, key: str, value: Any) -> float:
     return checked
 
 
+def check_size(seeds: int, points: int) -> None:
+    if points > MAX_POINTS:
+        raise InputError(f"a sweep may have at most {MAX_POINTS:,} points, and this has {points:,}")
+    if seeds * points > MAX_REPLICAS:
+        swept = f" x {points:,} points of the sweep" * (points > 1)
+        raise InputError(
+            f"{seeds:,} seeds{swept} are more than the {MAX_REPLICAS:,} that train at once; "
+            "split them over several runs"
+        )
+
+
 def sweep_points(config: Config, sweep: Mapping[str, list[Any]]) -> list[Point]:
     """Every combination of the values, each checked as its setting is."""
+    check_size(1, math.prod(map(len, sweep.values())))
     axes = []
     for key, texts in sweep.items():
         check_sweepable(config, key)

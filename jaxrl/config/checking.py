@@ -1,5 +1,6 @@
 """From layers of raw settings to a checked Config."""
 
+import reprlib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -146,4 +147,4 @@ def _validate(model: type[S], values: dict[str, Any], prefix: str = "") -> S:
         if not error["loc"]:
             raise InputError(cause) from None
         key = str(error["loc"][0])
-        raise InputError(f"{prefix}{key} = {values.get(key)!r}: {cause}") from None
+        raise InputError(f"{prefix}{key} = {reprlib.repr(values.get(key))}: {cause}") from None

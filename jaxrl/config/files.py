@@ -17,6 +17,8 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package, and a checkout has them beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
+MAX_BYTES, MAX_LINE = 256_000, 4_000  # A line's keys take time by the square of their depth.
+
 _TEXT_OR_BOOLEAN = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*)|\b(true|false)\b""", re.I)
 
 
@@ -55,19 +57,26 @@ def _read(path: Path) -> dict[str, Any]:
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         raise InputError(f"{path}: TOML is expected, not {path.suffix[1:].upper()}")
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise InputError(f"{path}: a config may have at most {MAX_BYTES:,} bytes")
         text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+        number = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {number} is not UTF-8; save the file as UTF-8") from None
+    for number, line in enumerate(text.splitlines(), start=1):
+        if len(line) > MAX_LINE:
+            raise InputError(f"{path}: line {number} is longer than {MAX_LINE:,} characters")
     # Python's True and False are no TOML, but nobody means anything else by them.
     text = _TEXT_OR_BOOLEAN.sub(lambda match: match[1] or match[2].lower(), text)
     try:
         return flatten(tomllib.loads(text + "\n"))  # So that an error at the end has a line.
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: TOML is expected, and this is not: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path}: its tables or lists are nested too deeply") from None
 
 
 def to_toml(config: RunSettings) -> str:

@@ -14,7 +14,7 @@ class Validation(NamedTuple):
     """More that a run plays at each evaluation, into a table of its own."""
 
     table: str  # The file's name.
-    columns: tuple[str, ...]  # Those after the seed and the step.
+    columns: Mapping[str, Callable[[Any], Any]]  # After the seed and step, with what writes each.
     # (config, agent) -> a function from (policy, key, spectator) to (rows, TensorBoard's scalars)
     make: Callable[[Config, Agent], Callable[..., tuple[list[Any], dict[str, float]]]]
     draw: Callable[[Path], None]  # Given the run's folder.
@@ -29,6 +29,8 @@ class Hooks(NamedTuple):
     wrap_env: Callable[[Env, Config, Agent], Env] | None = None
     validation: Validation | None = None
     files: Mapping[str, bytes] = {}  # For the run's folder, where `load` will find them again.
+    # The arrays that it loaded, by the setting that names them, which `verify` compares.
+    loaded: Mapping[str, Any] = {}
 
 
 class Opening(NamedTuple):

@@ -9,7 +9,7 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -40,15 +40,21 @@ from jaxrl.core.values import (
 Factory = Callable[..., Any]
 
 
-class _SettingsType(type(BaseModel)):  # type: ignore[misc]
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+
+class _SettingsType(ModelMetaclass):
     @property
     def __doc__(cls) -> str:  # type: ignore[override]
         """With the keys, for `help`."""
-        main = vars(cls).get("_main", cls)  # Without the keys of extensions.
+        main: Any = vars(cls).get("_main", cls)  # Without the keys of extensions.
         lines = [inspect.cleandoc(vars(main).get("__doc__") or ""), ""]
         for key, field in main.model_fields.items():
             lines.append(key if field.is_required() else f"{key} = {field.default!r}")
-            lines.append(textwrap.indent(textwrap.fill(cls.describe(key), 84), "    "))
+            lines.append(textwrap.indent(textwrap.fill(main.describe(key), 84), "    "))
         return "\n".join(lines).strip()
 
     # Pydantic's signature, with every key's validators, would fill the first screen of `help`.
@@ -94,6 +100,14 @@ class EnvSettings(Settings):
     """The game or task, such as Pong-v5, CartPole-v1 or gymnasium:NAME."""
     num_envs: Size = 8
     """Environments for each seed."""
+
+    # False where nobody will ask for pictures, so that a game need not load what draws them.
+    _shown: bool = PrivateAttr(default=True)
+
+    def unshown(self) -> Self:
+        settings = self.model_copy()
+        settings._shown = False
+        return settings
 
     def for_evaluation(self) -> Self:
         """Where some levels or scenes are kept from training, the settings that play those."""
@@ -173,6 +187,7 @@ class RunSettings(Settings):
             "log_every",
             "eval_every",
             "eval_episodes",
+            "eval_max_steps",
             "checkpoint_every",
             "checkpoint_seconds",
             "keep_checkpoints",
@@ -243,8 +258,10 @@ class Config(RunSettings, Generic[AgentT]):
     """Choose the actions of half the environments while the other half steps."""
     lag: Annotated[Integer, Field(ge=0, le=1)] = 0
     """With 1, learn from a rollout while the next is played."""
-    eval_episodes: Size = 10
+    eval_episodes: Annotated[Size, Field(le=10**6)] = 10
     """Episodes in each evaluation."""
+    eval_max_steps: Size = 27_000
+    """Evaluation cuts an episode that lasts this long, and warns. No Atari game does."""
     env: SerializeAsAny[EnvSettings]
     """The environment's settings."""
     agent: SerializeAsAny[AgentT]

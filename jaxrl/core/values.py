@@ -53,6 +53,8 @@ def _read_seeds(value: Any) -> Any:
             if not 0 <= high - low < MAX_SEEDS:
                 raise ValueError(f"the range {item} should rise, by less than {MAX_SEEDS}")
             seeds += range(low, high + 1)
+            if len(seeds) > MAX_SEEDS:
+                raise ValueError(f"should be at most {MAX_SEEDS} seeds")
         else:
             seeds.append(item)
     return seeds
@@ -81,6 +83,7 @@ def _printable(text: str) -> str:
 Integer = Annotated[int, Field(lt=2**63), BeforeValidator(_read_count)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_read_count)]
 Size = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_read_count)]
+Unrolled = Annotated[Size, Field(le=1_000)]  # For a count that the program is unrolled over.
 Index = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_read_count)]
 Real = Annotated[float, BeforeValidator(_no_boolean)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_boolean)]

@@ -1,5 +1,6 @@
 """Atari games in the standard protocols."""
 
+import warnings
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Annotated, Any, Literal, Self
@@ -17,6 +18,11 @@ from jaxrl.envs.host.pools import PoolSettings, build_pool, task_spec
 
 FRAME_SIZE = 84
 STACK = 4
+# These draw 214 to 250 rows, and envpool shows the first 210.
+TALL = (  # noqa: SIM905
+    "Adventure AirRaid Carnival JourneyEscape KeystoneKapers KingKong Klax LaserGates MrDo Pacman "
+    "Pooyan SirLancelot SpaceWar"
+).split()
 NOOP, FIRE = 0, 1
 # In these games' own sets of actions, number 1 is a direction.
 WITHOUT_FIRE = (  # noqa: SIM905
@@ -145,6 +151,12 @@ def make(settings: Settings) -> Env:
     actions = np.array(settings.actions or range(available))
     if actions.max() >= available:
         raise InputError(f"env.actions: {settings.id} has only the actions 0 to {available - 1}")
+    if (game := settings.id.removesuffix("-v5")) in TALL and settings.observation != "ram":
+        warnings.warn(
+            f"envpool crops the screen of {game} at 210 rows, so the agent cannot see what is "
+            "below; env.observation=ram has the whole game",
+            stacklevel=1,
+        )
     (height, width, frames), observation, observe = _view(settings)
     options = PROTOCOLS[settings.protocol] | {
         "img_height": height,
@@ -161,7 +173,7 @@ def make(settings: Settings) -> Env:
         if not (settings._evaluating and options["episodic_life"]):
             return build_pool(settings, seeds, **options)
         whole_games = build_pool(settings, seeds, **options | {"episodic_life": False})
-        fires = options["use_fire_reset"] and settings.id.removesuffix("-v5") not in WITHOUT_FIRE
+        fires = options["use_fire_reset"] and game not in WITHOUT_FIRE
         return Lives(whole_games, len(seeds), FIRE if fires else NOOP)
 
     simulator = Simulator(build, read, actions.take)

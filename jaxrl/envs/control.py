@@ -53,7 +53,8 @@ def make(settings: PoolSettings) -> Env:
     if np.issubdtype(action.dtype, np.integer):
         action_spec = DiscreteSpec(int(action.maximum) + 1)
     else:
-        low, high = (np.broadcast_to(x, action.shape[1:]) for x in (action.minimum, action.maximum))
+        shape = [size for size in action.shape if size > 0]  # Some tasks lead with -1, for players.
+        low, high = (np.broadcast_to(x, shape) for x in (action.minimum, action.maximum))
         action_spec = BoxSpec(tuple(low.tolist()), tuple(high.tolist()))
     simulator = Simulator(functools.partial(build_pool, settings), decode)
     env = bridge(simulator, settings.num_envs, observation_spec, action_spec, {})

@@ -25,10 +25,25 @@ from jaxrl.envs.host.remote import Remote
 FRAME_SKIP, FRAMES_PER_SECOND = 4, 35
 DEFAULT_FRAMES = 2100
 NOTHING = "NOTHING"
-# A kill is all that ends these early, and envpool reports nothing of an episode's last step.
-ONE_MONSTER = ("Basic-v1", "SimplerBasic-v1")
+# envpool reports nothing of an episode's last step, and none of a scenario's own rewards. Only
+# success ends these early, so each is given with its score for that and for each frame.
+GOALS = {
+    **dict.fromkeys(["Basic-v1", "SimplerBasic-v1", "RocketBasic-v1"], (100, -1)),
+    "BasicAudio-v1": (100, -1),
+    "BasicNotifications-v1": (100, -1),
+    "PredictPosition-v1": (1, -0.001),
+    "MyWayHome-v1": (1, -0.0001),
+}
+# Nothing can be killed in these, and each frame alive scores 1.
+SURVIVAL = (
+    "D1Basic-v1",
+    "D2Navigation-v1",
+    "HealthGathering-v1",
+    "HealthGatheringSupreme-v1",
+    "TakeCover-v1",
+)
+SECONDS_TO_ANSWER = 120  # Engines answer in milliseconds, and start in a second or so each.
 UNPLAYABLE = ("Cig-v1", "MultiDuel-v1", "VizdoomCustom-v1")  # They need others, or a map.
-KILL_SCORE = 100
 COUNTERS = ("KILLCOUNT", "HITCOUNT", "AMMO2", "HEALTH")
 DISPLAY = "\nscreen_resolution = RES_160X120\nscreen_format = GRAY8\n"
 
@@ -51,7 +66,7 @@ class Settings(PoolSettings):
 
     def unused_keys(self) -> dict[str, str]:
         keys = [f"env.{key}" for key in type(self).model_fields if key.endswith("_reward")]
-        return dict.fromkeys(keys, "env.id") if self.id in ONE_MONSTER else {}
+        return dict.fromkeys(keys, "env.id") if self.id in GOALS else {}
 
 
 class Pool:
@@ -70,9 +85,13 @@ class Pool:
 
         def build() -> Any:
             Path("scenario.cfg").write_text(scenario + DISPLAY)
+            Path("_vizdoom").mkdir()  # Engines race to make it, and one that loses crashes.
             return make()
 
-        self._settings, self._remote = settings, Remote(build, in_scratch=True)
+        self._settings, self._remote = (
+            settings,
+            Remote(build, engines=True, patience=SECONDS_TO_ANSWER + len(seeds)),
+        )
         self._counters = np.zeros((len(seeds), len(COUNTERS)))
         self.render = self._remote.render
 
@@ -86,12 +105,14 @@ class Pool:
         begun = info["elapsed_step"] > 0
         kills, hits, ammo, health = (counters - self._counters[self._slots]).T * begun
         self._counters[self._slots] = counters
-        if settings.id in ONE_MONSTER:
-            score = (KILL_SCORE * ended - FRAME_SKIP) * begun
-            reward = score / KILL_SCORE
+        if settings.id in GOALS:
+            success, frame = GOALS[settings.id]
+            score = (success * ended + FRAME_SKIP * frame) * begun
+            reward = score / success
         else:
-            score = kills.clip(0)
-            reward = settings.kill_reward * score + settings.hit_reward * hits.clip(0)
+            score = FRAME_SKIP * begun if settings.id in SURVIVAL else kills.clip(0)
+            reward = settings.kill_reward * kills.clip(0) + settings.hit_reward * hits.clip(0)
+            reward += score / 100 if settings.id in SURVIVAL else 0
             reward += settings.pickup_reward * ((ammo > 0) | (health > 0))
             reward += settings.shot_reward * (ammo < 0) + settings.death_reward * ended
         gauges = {"ammo": counters[:, 2:3], "health": counters[:, 3:]}

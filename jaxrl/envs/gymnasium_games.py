@@ -1,5 +1,6 @@
 """Any Gymnasium environment, named as in `gymnasium:CartPole-v1` or made by a factory."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
@@ -21,6 +22,7 @@ from jaxrl.envs.host.gymnasium_pool import GymnasiumPool, as_arrays
 from jaxrl.envs.host.remote import Remotes
 
 PREFIX = "gymnasium:"
+MAX_ACTIONS = 2**24
 
 
 class Settings(EnvSettings):
@@ -37,7 +39,7 @@ def make(settings: Settings) -> Env:
         example = gymnasium.make(spec)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise InputError(f"env.id = {settings.id} cannot be made: {error}") from None
-    drawn = "rgb_array" in example.metadata.get("render_modes", ())
+    drawn = settings._shown and "rgb_array" in example.metadata.get("render_modes", ())
     options: dict[str, Any] = {"render_mode": "rgb_array"} if drawn else {}
     return from_factory(partial(gymnasium.make, spec, **options), example, settings)
 
@@ -72,10 +74,32 @@ def _check_observations(space: spaces.Space) -> None:
 
 
 def _actions(space: spaces.Space) -> ActionSpec:
-    if isinstance(space, spaces.Discrete):
-        return DiscreteSpec(int(space.n))
-    if isinstance(space, spaces.MultiDiscrete):
-        return DiscreteSpec(int(np.prod(space.nvec)))
     if isinstance(space, spaces.Box):
-        return BoxSpec(tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist()))
-    raise InputError(f"actions should be Discrete, MultiDiscrete or a Box, not {space}")
+        return _box(space)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        raise InputError(f"actions should be Discrete, MultiDiscrete or a Box, not {space}")
+    count = math.prod(
+        np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    )
+    if count > MAX_ACTIONS:
+        raise InputError(
+            f"the action space, a {type(space).__name__}, has {count:,} combinations, and an agent "
+            f"can have outputs for at most {MAX_ACTIONS:,}"
+        )
+    return DiscreteSpec(count)
+
+
+def _box(space: spaces.Box) -> BoxSpec:
+    """Integers are rounded, so half a step more at each end gives every one an equal share."""
+    low, high = (x.ravel().astype(float) for x in (space.low, space.high))
+    whole = not np.issubdtype(space.dtype, np.floating)
+    if np.isfinite([low, high]).all():  # Agents refuse the rest.
+        with np.errstate(over="ignore", invalid="ignore"):
+            finest = np.spacing(np.abs([low, high, high - low]).max(0).astype(np.float32))
+            reachable = finest <= (1 / 4 if whole else (high - low) / 256)
+        if not (reachable | (low == high)).all():
+            raise InputError(
+                f"the action space {space} has bounds that float32 cannot cover evenly; "
+                "rescale it with gymnasium.wrappers.RescaleAction or TransformAction"
+            )
+    return BoxSpec(tuple((low - whole / 2).tolist()), tuple((high + whole / 2).tolist()))

@@ -1,5 +1,6 @@
 """Torsos: from a batch of scaled observations to a batch of feature vectors."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -33,7 +34,10 @@ class LayerSettings(NetworkSettings):
 
 class MlpSettings(LayerSettings):
     activation: ActivationName = "tanh"
-    hidden_sizes: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=1)] = (64, 64)
+    hidden_sizes: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=1, max_length=1_000)] = (
+        64,
+        64,
+    )
     """The widths of the dense layers."""
 
 
@@ -142,6 +146,13 @@ def _images(obs: Any, smallest: int) -> tuple[jax.Array, list[jax.Array]]:
         raise InputError(
             f"network.torso: this torso needs one image of at least {smallest}x{smallest} pixels, "
             f"and the observations have shape {shapes}; 'mlp' takes any shape"
+        )
+    height, width, channels = images[0].shape[1:]
+    if min(width, channels) >= 4 * height:
+        warnings.warn(
+            f"network.torso takes images with their channels last, so it sees {channels} channels "
+            f"of {height}x{width} pixels; if the channels are first, move them to the last axis",
+            stacklevel=1,
         )
     return images[0], [leaf for leaf in leaves if leaf.ndim != 4]
 

@@ -92,7 +92,7 @@ class Buffer:
         obs = jax.tree.map(
             lambda spec, x: frames.unstack(x) if spec.stacked else x, self.observation_spec, new.obs
         )
-        written = (replay.newest + jnp.arange(count + self.num_envs)) % self.size
+        written = (replay.newest + jnp.arange(count + self.num_envs, dtype=jnp.int32)) % self.size
         rows = jax.tree.map(
             lambda ring, x: ring.at[written].set(x.astype(ring.dtype)),
             replay.rows,

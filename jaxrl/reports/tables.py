@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from jaxrl.reports import references, statistics
 from jaxrl.reports.analysis import Analysis
 from jaxrl.reports.statistics import Estimate, estimate
+from jaxrl.runs.logs.tables import text
 
 MARK = "<!-- Written by jaxrl report, which replaces it. -->"
 
@@ -17,9 +19,9 @@ Rows = Iterable[Sequence[Any]]
 
 
 def _csv(header: str, rows: Rows) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header.split(","), *rows])
-    return text.getvalue().encode()
+    cells = ([text(x) if isinstance(x, str) else x for x in row] for row in rows)
+    csv.writer(file := io.StringIO(), lineterminator="\n").writerows([header.split(","), *cells])
+    return file.getvalue().encode()
 
 
 def _numbers(values: Iterable[Any]) -> list[float | None]:
@@ -48,9 +50,12 @@ def csv_files(analysis: Analysis) -> dict[str, bytes]:
 
 def _table(header: Sequence[str], rows: Rows) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(
-        f"| {' | '.join(str(x).replace('|', '&#124;') for x in row)} |" for row in lines
-    )
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in lines)
+
+
+def _literal(name: str) -> str:
+    """A user's text, which Markdown should not read as anything else."""
+    return re.sub(r"[\\`*_\[\]<>|~$&#!@:]", lambda match: f"&#{ord(match[0])};", name)
 
 
 def _text(result: Estimate | None, digits: int = 3) -> str:
@@ -68,7 +73,9 @@ def _game_table(analysis: Analysis, game: str) -> str:
             if any(result.steps < result.budget for result in results):
                 steps += ", or until the target"
             score = estimate(statistics.mean, {game: analysis.scores[label][game]})
-            rows.append((label, results[0].protocol or "", steps, len(results), _text(score, 1)))
+            rows.append(
+                (_literal(label), results[0].protocol or "", steps, len(results), _text(score, 1))
+            )
     terms = references.PUBLISHED_PROTOCOL, f"{references.PUBLISHED_STEPS:,}"
     for source, published in references.published(game).items():
         rows.append((f"*{source}*", *terms, "", f"{published:,g}"))
@@ -90,7 +97,11 @@ def page(analysis: Analysis) -> bytes:
     if analysis.aggregates:
         names = ("median", "interquartile mean", "Atari-5")
         rows = (
-            (label, len(analysis.normalized[label]), *(_text(results.get(name)) for name in names))
+            (
+                _literal(label),
+                len(analysis.normalized[label]),
+                *(_text(results.get(name)) for name in names),
+            )
             for label, results in analysis.aggregates.items()
         )
         parts += [
@@ -103,7 +114,9 @@ def page(analysis: Analysis) -> bytes:
             "![Performance profiles](profiles.png)",
         ]
     if analysis.improvements:
-        chances = ((*pair, n, _text(x)) for pair, (n, x) in analysis.improvements.items())
+        chances = (
+            (*map(_literal, pair), n, _text(x)) for pair, (n, x) in analysis.improvements.items()
+        )
         parts += [
             "## Probability of improvement",
             "The chance that a run of one label outscores a run of the other, over the games that "
@@ -116,5 +129,5 @@ def page(analysis: Analysis) -> bytes:
         "DeepMind for a random agent and a professional games tester.",
     ]
     for game in analysis.games:
-        parts += [f"### {game}", _game_table(analysis, game)]
+        parts += [f"### {_literal(game)}", _game_table(analysis, game)]
     return ("\n\n".join(parts) + "\n").encode()

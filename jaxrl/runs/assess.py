@@ -21,7 +21,7 @@ def assess(
 ) -> dict[str, Any]:
     """Every seed plays from the same starts. The video is the first episode of the first."""
     first = next(iter(policies.values()))
-    evaluator = Evaluator(first.config, first.agent, episodes, greedy)
+    evaluator = Evaluator(first.config, first.agent, episodes, greedy, shown=bool(video))
     env = evaluator.env
     seeds: dict[str, Any] = {}
     recording = video_file(video, env.steps_per_second) if video else contextlib.nullcontext()

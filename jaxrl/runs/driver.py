@@ -107,23 +107,21 @@ def check_finite(logger: Logger, finite: dict[str, np.ndarray]) -> None:
 
 
 @contextlib.contextmanager
-def under_way(
-    loggers: Sequence[Logger], metric_names: list[str], sweep: list[Point], devices: int
-) -> Iterator[None]:
+def under_way(loggers: Sequence[Logger], sweep: list[Point], devices: int) -> Iterator[None]:
     """Metadata the start in each folder and, unless the run finishes, how it ended."""
     try:
         for logger in loggers if hosts.leads() else []:
-            logger.folder.note_start(logger.config, sweep, logger.step, devices, logger.files)
-            logger.open(metric_names)
+            logger.folder.note_start(logger.config, sweep, logger.step, devices, logger.hooks)
+            logger.open()
             verb = f"resuming from step {logger.step:,}" if logger.step else "starting"
             say(f"{verb} in {logger.folder.path}")
         yield
     except (KeyboardInterrupt, SystemExit):
-        for logger in loggers:
-            say(
-                f"stopped at step {logger.saved_step:,}; "
-                f"go on with: jaxrl resume {shlex.quote(str(logger.folder.path))}"
-            )
+        path = loggers[0].folder.path.parent if len(loggers) > 1 else loggers[0].folder.path
+        say(
+            f"stopped at step {loggers[0].saved_step:,}; "
+            f"go on with: jaxrl resume {shlex.quote(str(path))}"
+        )
         raise
     except Exception as error:
         for logger in loggers:

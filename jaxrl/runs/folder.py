@@ -3,14 +3,14 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import tomllib
+import warnings
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import filelock
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from jaxrl.config import load_any_config, load_config, other_kind
 from jaxrl.config.changes import Point, differences
@@ -18,14 +18,14 @@ from jaxrl.config.checking import R
 from jaxrl.config.files import read_layers, to_toml
 from jaxrl.core import registry
 from jaxrl.core.errors import InputError
-from jaxrl.core.extension import RunKind
+from jaxrl.core.extension import Hooks, RunKind
 from jaxrl.core.registry import SELECTORS
-from jaxrl.core.settings import Config, Factory, RunSettings
-from jaxrl.runs.process.provenance import machine
+from jaxrl.core.settings import Config, Factory, RunSettings, flatten
+from jaxrl.runs.process.provenance import machine, source_digests
+from jaxrl.runs.storage.arrays import fingerprint
 from jaxrl.runs.storage.checkpoints import FORMAT, Checkpoints
-from jaxrl.runs.storage.files import PARTIAL, read_record, write_atomically, write_json
-
-LOCK = ".lock"
+from jaxrl.runs.storage.files import PARTIAL, local_path, read_record, write_atomically, write_json
+from jaxrl.runs.storage.locks import LOCK
 
 
 class Start(BaseModel):
@@ -35,6 +35,8 @@ class Start(BaseModel):
     step: int
     total_steps: int
     devices: int = 1
+    sources: dict[str, str] = {}  # The SHA-256 of each of the user's modules that it is made by.
+    loaded: dict[str, str] = {}  # The fingerprints of what it took from other folders.
 
 
 class Record(BaseModel):
@@ -45,6 +47,19 @@ class Record(BaseModel):
     factories: dict[str, str] = {}
     sweep: list[Point] = []
     starts: list[Start] = Field(min_length=1)
+    settings: dict[str, dict[str, Any]] = {}  # What its TOML files held when they were written.
+
+
+class Summary(BaseModel):
+    """What is read of summary.json."""
+
+    model_config = ConfigDict(extra="allow", strict=True)
+    status: Literal["finished", "stopped", "failed"]
+    steps: NonNegativeInt
+    seconds: float = 0
+    steps_per_second: float = 0
+    seeds: dict[str, dict[str, float | str | None]] = {}
+    episodes_mark: tuple[int, int | None] | None = None
 
 
 def _passed_factories(config: RunSettings) -> dict[str, str]:
@@ -56,26 +71,13 @@ def _passed_factories(config: RunSettings) -> dict[str, str]:
     }
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The kernel holds the lock, so it ends with its process however that ends."""
-    lock = filelock.FileLock(folder / LOCK, timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"{folder} is in use: another process is writing to it") from None
-    except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def loaded_fingerprints(hooks: Sequence[Hooks]) -> dict[str, str]:
+    return {name: fingerprint(arrays) for x in hooks for name, arrays in x.loaded.items()}
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     def holds_run(self) -> bool:
@@ -127,9 +129,12 @@ class RunFolder:
         )
 
     def summary(self) -> dict[str, Any]:
+        """Nothing, if it is missing or damaged."""
         try:
-            return dict(json.loads((self.path / "summary.json").read_bytes()))
-        except (OSError, ValueError, TypeError):
+            data = (self.path / "summary.json").read_text("utf-8-sig")
+            Summary.model_validate_json(data)
+            return dict(json.loads(data))
+        except (OSError, ValueError):
             return {}
 
     def check_usable(self, config: RunSettings, sweep: list[Point]) -> None:
@@ -146,6 +151,10 @@ class RunFolder:
         record = self.record()
         if others == {"run.json"}:  # Killed between its first two files.
             return
+        if edits := self.edits(config.free_keys):
+            raise InputError(
+                f"the run's settings were edited: {'; '.join(edits)}. Undo that to go on"
+            )
         if isinstance(config, Config):
             saved: RunSettings = self.config(**config.factories._asdict())
         elif self.other_kind():
@@ -153,8 +162,8 @@ class RunFolder:
         else:
             raise InputError(f"{self.path} holds an agent; {advice}")
         changes = differences(saved, config, ignored=["total_steps"])
-        if config.total_steps < saved.total_steps:
-            changes.append(f"total_steps is {saved.total_steps} there, and may only be raised")
+        if config.total_steps < (least := record.starts[-1].total_steps):
+            changes.append(f"total_steps is {least} there, and may only be raised")
         if record.sweep != sweep:
             changes.append(f"the sweep is {record.sweep} there and {sweep} here")
         asked = _passed_factories(config)
@@ -169,6 +178,19 @@ class RunFolder:
                 f"To start a new one, {advice}"
             )
 
+    def edits(self, free_keys: Collection[str] = Config.free_keys) -> list[str]:
+        """How its TOML files differ from what it was trained with, but for a longer run."""
+        found = []
+        for name, old in self.record().settings.items():
+            if (path := self.path / name).exists():
+                new = read_layers(path)[1][-1]
+                found += [
+                    f"{key} was {old.get(key)} and is {new.get(key)} in {path}"
+                    for key in sorted((old.keys() | new.keys()) - {*free_keys, "total_steps"})
+                    if old.get(key) != new.get(key)
+                ]
+        return found
+
     def is_finished(self, config: RunSettings) -> bool:
         summary = self.summary()
         if summary.get("status") != "finished":
@@ -181,7 +203,7 @@ class RunFolder:
         sweep: list[Point],
         step: int,
         devices: int,
-        files: Mapping[str, bytes],
+        hooks: Sequence[Hooks],
     ) -> None:
         start = Start.model_validate(
             {
@@ -190,17 +212,29 @@ class RunFolder:
                 "devices": devices,
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
                 "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
+                "sources": source_digests(config),
+                "loaded": loaded_fingerprints(hooks),
                 **machine(),
             }
         )
+        before = self.record().starts if self.holds_run() else []
+        for module, sha256 in before[-1].sources.items() if before else ():
+            if start.sources.get(module, sha256) != sha256:
+                warnings.warn(
+                    f"the source of {module} has changed since {self.path} last trained, "
+                    "so the rest of the run may be another algorithm's",
+                    stacklevel=2,
+                )
+        files = {name: data for x in hooks for name, data in x.files.items()}
+        files["config.toml"] = to_toml(config).encode()
         plugins = {registry.selected(config, kind).plugin for kind in registry.kinds(config)}
         record = Record(
             plugins=sorted(module for module in plugins if module),
             factories=_passed_factories(config),
             sweep=sweep,
-            starts=[*(self.record().starts if self.holds_run() else []), start],
+            starts=[*before, start],
+            settings={name: flatten(tomllib.loads(data.decode())) for name, data in files.items()},
         )
         write_json(self.path / "run.json", record.model_dump())
-        write_atomically(self.path / "config.toml", to_toml(config).encode())
         for name, data in files.items():
             write_atomically(self.path / name, data)

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import time
+import warnings
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config import override
-from jaxrl.config.changes import Point, folder_name
+from jaxrl.config.changes import Point, check_size, folder_name
 from jaxrl.config.determinism import request_determinism
 from jaxrl.core.errors import InputError
 from jaxrl.core.settings import Config
@@ -18,14 +19,15 @@ from jaxrl.runs.agent_driver import AgentDriver, Callback
 from jaxrl.runs.devices.placement import count_devices
 from jaxrl.runs.devices.replicas import Replicas
 from jaxrl.runs.driver import under_way
-from jaxrl.runs.folder import RunFolder, locked
+from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs.agent_logger import AgentLogger, SecondaryHostLogger
-from jaxrl.runs.logs.tables import read_fingerprints
+from jaxrl.runs.logs.logger import resume_together
 from jaxrl.runs.logs.weights_and_biases import check_installed
 from jaxrl.runs.process import hosts
 from jaxrl.runs.process.display import say
 from jaxrl.runs.process.signals import StopRequest, held_signals
 from jaxrl.runs.storage.checkpoints import Checkpoint
+from jaxrl.runs.storage.locks import locked
 
 SHARE_THE_FOLDER = "all must see the same folder"
 
@@ -72,40 +74,69 @@ def resume(path: Path, overrides: Mapping[str, Any], devices: int | None) -> lis
     """Takes a run's folder, or a sweep's."""
     folders = [RunFolder(path)]
     if not folders[0].holds_run():
-        inside = [RunFolder(record.parent) for record in sorted(path.glob("*=*/run.json"))]
+        inside = [
+            RunFolder(record.parent) for record in sorted(folders[0].path.glob("*=*/run.json"))
+        ]
         folders = inside or folders
     sweep = folders[0].record().sweep
     members = {}
     for folder in folders:
         saved = folder.config()
+        folder.check_usable(override(saved, overrides), sweep)  # Before its point is trusted.
         members[point_of(saved, sweep)] = Member(folder, override(saved, overrides))
+    if folders[0].path != RunFolder(path).path:
+        for point in (x for index, x in enumerate(sweep) if index not in members):
+            warnings.warn(
+                f"{path} has no {_name(point)}; the sweep's first command trains it", stacklevel=2
+            )
     return _launch(members, sweep, devices)
 
 
 def _launch(
     members: Members, sweep: list[Point], devices: int | None, callback: Callback | None = None
 ) -> list[RunFolder]:
-    started = time.monotonic()
-    folders = [folder for folder, _ in members.values()]
-    config = next(iter(members.values())).config
+    started, config = time.monotonic(), next(iter(members.values())).config
     if config.deterministic:
         request_determinism()
     facts = config.flat() | {"env.threads": None, "the sweep": sweep}
     hosts.check_agreed(facts, "give all the same command")
+    if not any(folder.holds_run() for folder, _ in members.values()):
+        check_size(len(config.seeds), len(sweep or [{}]))
     if _has_work(members, sweep):
         check_installed(config)
-        before = folders[0].record().starts[-1].devices if folders[0].holds_run() else None
-        copies = len(config.seeds) * len(sweep or [{}])
-        devices = count_devices(devices, before, copies, config.shards)
-        resuming = all(folder.checkpoints.steps() for folder in folders)
-        replicas = Replicas(config, sweep, devices, folders[0].path if resuming else None)
-        with held_signals() as stop, contextlib.ExitStack() as locks:
-            for folder in folders if hosts.leads() else []:
-                locks.enter_context(locked(folder.path))
-            hosts.wait()
-            if _has_work(members, sweep):  # Another process may have been here meanwhile.
-                _train(members, sweep, replicas, stop, started, callback)
-    return folders
+        for group in _groups(members):
+            _launch_group(group, sweep, devices, started, callback)
+            started = time.monotonic()
+    return [folder for folder, _ in members.values()]
+
+
+def _groups(members: Members) -> list[Members]:
+    """Those that can share a vmap. One that was resumed or extended alone goes on alone."""
+    groups: dict[Any, Members] = {}
+    for point, (folder, config) in members.items():
+        if not folder.is_finished(config):
+            place = config.total_steps, max(folder.checkpoints.steps(), default=0)
+            groups.setdefault(place, {})[point] = members[point]
+    return list(groups.values())
+
+
+def _launch_group(
+    members: Members,
+    sweep: list[Point],
+    devices: int | None,
+    started: float,
+    callback: Callback | None,
+) -> None:
+    first, config = next(iter(members.values()))
+    before = first.record().starts[-1].devices if first.holds_run() else None
+    devices = count_devices(devices, before, len(config.seeds) * len(sweep or [{}]), config.shards)
+    replicas = Replicas(config, sweep, devices, first.path if first.checkpoints.steps() else None)
+    with held_signals() as stop, contextlib.ExitStack() as locks:
+        for folder, _ in members.values() if hosts.leads() else []:
+            locks.enter_context(locked(folder.path))
+        hosts.wait()
+        if _has_work(members, sweep):  # Another process may have been here meanwhile.
+            _train(members, sweep, replicas, stop, started, callback)
 
 
 def _has_work(members: Members, sweep: list[Point]) -> bool:
@@ -131,35 +162,19 @@ def _train(
     started: float,
     callback: Callback | None,
 ) -> None:
-    checkpoints = newest_in_common({point: folder for point, (folder, _) in members.items()})
     kind = AgentLogger if hosts.leads() else SecondaryHostLogger
     loggers = {
-        point: kind(folder, config, checkpoints.get(point), started, replicas.loop.hooks)
+        point: kind(folder, config, replicas.metric_names, started, replicas.loop.hooks)
         for point, (folder, config) in members.items()
     }
+    checkpoints = resume_together(loggers)
     hosts.check_agreed({"the newest step": next(iter(loggers.values())).step}, SHARE_THE_FOLDER)
-    with under_way(
-        list(loggers.values()), replicas.metric_names, sweep, replicas.placement.devices
-    ):
+    with under_way(list(loggers.values()), sweep, replicas.placement.devices):
         state = replicas.compile(
             partial(_first_state, replicas, checkpoints, len(sweep) or 1, stop)
         )
         del checkpoints
         AgentDriver(replicas, loggers, state, stop, callback).drive()
-
-
-def newest_in_common(folders: Mapping[int, RunFolder]) -> dict[int, Checkpoint]:
-    """The newest step at which every folder has a whole checkpoint; nothing for a new run."""
-    # Fingerprints follow their checkpoint, so without any, at most the first save was under way.
-    never_saved = not any(read_fingerprints(folder.path) for folder in folders.values())
-    if never_saved and not all(folder.checkpoints.steps() for folder in folders.values()):
-        return {}
-    step = float("inf")
-    while True:
-        found = {p: folder.checkpoints.load_newest(at_most=step) for p, folder in folders.items()}
-        step = min(checkpoint.step for checkpoint in found.values())
-        if all(checkpoint.step == step for checkpoint in found.values()):
-            return found
 
 
 def _first_state(

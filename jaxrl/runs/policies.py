@@ -1,5 +1,6 @@
 """The policies that a run saved."""
 
+import warnings
 from collections.abc import Sequence
 
 import jax
@@ -28,6 +29,8 @@ def load_policies(
     for seed in seeds:
         if seed not in config.seeds:
             raise InputError(f"{folder.path} has no seed {seed}; it has {list(config.seeds)}")
+    for edit in folder.edits():
+        warnings.warn(f"the run's settings were edited: {edit}", stacklevel=2)
     checkpoint = load_checkpoint(folder.checkpoints, str(which), "policy")
     agent = stored_agent(folder, config)
     like = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.key(0))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,10 +13,11 @@ from jaxrl.core.errors import InputError, RunError
 from jaxrl.core.settings import Config, flatten
 from jaxrl.core.types import Key, Metrics, TrainState
 from jaxrl.runs.devices.memory import check_fits
-from jaxrl.runs.folder import locked
 from jaxrl.runs.loading import open_loop
 from jaxrl.runs.storage.arrays import to_arrays
 from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
+from jaxrl.runs.storage.files import local_path
+from jaxrl.runs.storage.locks import locked
 from jaxrl.runs.storage.slices import cut
 from jaxrl.runs.storage.states import pack, unpack
 from jaxrl.training.loop import spread_key
@@ -81,7 +81,7 @@ class Trainer:
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(state.params)):
             raise RunError(f"a weight is not finite at step {step}, so the state was not saved")
         items = pack(self._loop, state, to_arrays(self._loop.env.snapshot(state.env)))
-        checkpoints = Checkpoints(Path(path).expanduser())
+        checkpoints = Checkpoints(local_path(path))
         if others := checkpoints.strangers():
             raise InputError(f"{path} holds other files, such as {others[0]}")
         with locked(checkpoints.path):
@@ -102,7 +102,7 @@ class Trainer:
 
     def restore(self, path: str | os.PathLike[str]) -> TrainState:
         """The newest whole state that `save` wrote there, with its emulators rebuilt."""
-        checkpoint = self._newest(Checkpoints(Path(path).expanduser()))
+        checkpoint = self._newest(Checkpoints(local_path(path)))
         like = jax.eval_shape(self.init, jax.random.key(0))
         return unpack(self._loop, like, checkpoint.items, checkpoint.replay)
 

@@ -6,11 +6,11 @@ from jaxrl.core.errors import InputError, RunError
 from jaxrl.core.settings import flatten
 from jaxrl.runs.devices.placement import count_devices
 from jaxrl.runs.devices.replicas import Replicas
-from jaxrl.runs.folder import Record, RunFolder, Start
+from jaxrl.runs.folder import Record, RunFolder, Start, loaded_fingerprints
 from jaxrl.runs.launch import point_of
 from jaxrl.runs.logs.tables import read_fingerprints
 from jaxrl.runs.process.display import progress_bar, say
-from jaxrl.runs.process.provenance import machine
+from jaxrl.runs.process.provenance import machine, source_digests
 from jaxrl.runs.process.signals import held_signals
 
 
@@ -28,6 +28,10 @@ def verify(path: Path, steps: int | None = None) -> str:
     def replicas_at(step: int) -> Replicas:
         total_steps = _start_at(record, step).total_steps
         replicas = Replicas(config.replace({"total_steps": total_steps}), record.sweep, devices)
+        began_with = _start_at(record, 0).loaded
+        for name, found in loaded_fingerprints(replicas.loop.hooks).items():
+            if began_with.get(name, found) != found:
+                raise InputError(f"{name} has changed since {path} began, so the run cannot repeat")
         replicas.compile()
         return replicas
 
@@ -48,7 +52,7 @@ def verify(path: Path, steps: int | None = None) -> str:
                     seed for seed, value in expected[step].items() if found.get(seed) != value
                 ]:
                     replicas.close(state)
-                    raise RunError(_mismatch(record, odd, agreed, step, devices))
+                    raise RunError(_mismatch(folder, odd, agreed, step, devices))
                 say(f"step {step}: identical")
                 agreed = step
         replicas.close(state)
@@ -77,16 +81,18 @@ def _start_at(record: Record, step: int) -> Start:
     )
 
 
-def _mismatch(record: Record, seeds: list[int], agreed: int, step: int, devices: int) -> str:
-    now = flatten(machine()) | {"devices": devices}
+def _mismatch(folder: RunFolder, seeds: list[int], agreed: int, step: int, devices: int) -> str:
+    record, sources = folder.record(), source_digests(folder.config())
+    now = flatten(machine() | {"devices": devices, "sources": sources})
     changes = {
         f"{key} was {then.get(key)} and is {value}"
         for then in (flatten(start.model_dump()) for start in record.starts if start.step < step)
         for key, value in now.items()
-        if then.get(key) != value
+        if then.get(key, value) != value
     }
-    causes = "; ".join(sorted(changes)) or "none; were config.toml or a plug-in edited?"
+    causes = "; ".join([*sorted(changes), *folder.edits()]) or "none"
     return (
         f"the runs part after step {agreed}: at step {step} the weights differ for seed "
-        f"{', '.join(map(str, seeds))}.\nDifferences in versions or hardware: {causes}"
+        f"{', '.join(map(str, seeds))}.\n"
+        f"Differences in settings, sources, versions or hardware: {causes}"
     )

@@ -1,6 +1,7 @@
 """Whole episodes of a fixed policy."""
 
 import numbers
+import warnings
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -38,9 +39,12 @@ class Series:
     `make_env` takes a number of games, each of which has a row for each of its players.
     """
 
-    def __init__(self, make_env: Callable[[int], Env], act: Act, episodes: int) -> None:
+    def __init__(
+        self, make_env: Callable[[int], Env], act: Act, episodes: int, max_steps: int
+    ) -> None:
         if not isinstance(episodes, numbers.Integral) or episodes < 1:
             raise InputError(f"episodes should be a whole number of at least 1, not {episodes!r}")
+        self.max_steps: int = max_steps
         rounds = -(-episodes // MAX_ENVS)
         games = -(-episodes // rounds)
         # Keeping the first episodes to finish would favour short ones, so each has a fixed share.
@@ -67,41 +71,86 @@ class Series:
     ) -> list[Episode]:
         """The episodes in the order of their environments."""
         played: list[list[Episode]] = [[] for _ in self.shares]
-        counts = np.zeros_like(self.shares)
-        carry = self._start(memory, key)
-        env_state = carry[0]
+        cuts = 0
+        # An environment cannot be reset alone, so what is left after a cut takes a new batch.
+        while (np.array(list(map(len, played))) < self.shares).any():
+            cuts += self._play(
+                weights, memory, jax.random.fold_in(key, cuts) if cuts else key, played, spectator
+            )
+        if cuts:
+            self._warn_of_cuts(cuts)
+        episodes = [episode for own in played for episode in own]
+        if not np.isfinite([episode.score for episode in episodes]).all():
+            raise InputError(
+                "the environment gave a reward that is not finite, so there is no score"
+            )
+        return episodes
+
+    def _play(
+        self,
+        weights: Tree,
+        memory: Tree,
+        key: Key,
+        played: list[list[Episode]],
+        spectator: Spectator | None,
+    ) -> int:
+        """Plays each environment until it has its share or is cut, and counts the cuts."""
+        counts, carry = np.array(list(map(len, played))), self._start(memory, key)
+        env_state, cut = carry[0], np.zeros(len(counts), bool)
         try:
-            while (counts < self.shares).any():
+            while (wanted := (counts < self.shares) & ~cut).any():
                 with original_errors():
                     carry, ended = self._play_step(weights, carry)
                     finished, score, length = jax.device_get(ended)
                 env_state = carry[0]
                 if spectator:
                     spectator(env_state, counts)
-                for i in np.flatnonzero(finished & (counts < self.shares)):
+                cut |= wanted & ~finished & (length >= self.max_steps)
+                for i in np.flatnonzero(wanted & (finished | cut)):
                     played[i].append(Episode(float(score[i]), int(length[i])))
                     counts[i] += 1
         finally:
             self.env.close(env_state)
-        return [episode for episodes in played for episode in episodes]
+        return int(cut.sum())
+
+    def _warn_of_cuts(self, count: Any) -> None:
+        if count:
+            warnings.warn(
+                f"{count} of {self.shares.sum()} episodes were cut at eval_max_steps = "
+                f"{self.max_steps:,}, and count with their score so far",
+                stacklevel=2,
+            )
 
     def traced_scores(self, weights: Tree, memory: Tree, key: Key) -> jax.Array:
-        """The scores that `run` gives, from a loop that `jit` and `vmap` can take."""
+        """The scores of `run`, for `jit` and `vmap`. An environment's are NaN after a cut."""
         kept = np.arange(self.shares.max()) < self.shares[:, None]
 
-        def play_step(carries: Tree) -> Tree:
-            carry, counts, scores = carries
-            carry, (finished, score, _) = self._play_step(weights, carry)
-            ending = finished[:, None] & (counts[:, None] == np.arange(kept.shape[1]))
-            return carry, counts + finished, jnp.where(ending, score[:, None], scores)
+        def wanted(counts: jax.Array, cut: jax.Array) -> jax.Array:
+            return (counts < self.shares) & ~cut
 
-        start = self._start(memory, spread_key(key, weights))
-        carry, _, scores = jax.lax.while_loop(
-            lambda carries: _anywhere((carries[1] < self.shares).any()),
+        def play_step(carries: Tree) -> Tree:
+            carry, counts, cut, scores = carries
+            carry, (finished, score, length) = self._play_step(weights, carry)
+            ends = wanted(counts, cut) & (finished | (length >= self.max_steps))
+            place = ends[:, None] & (counts[:, None] == np.arange(kept.shape[1]))
+            return (
+                carry,
+                counts + ends,
+                cut | (ends & ~finished),
+                jnp.where(place, score[:, None], scores),
+            )
+
+        start, counts = (
+            self._start(memory, spread_key(key, weights)),
+            jnp.zeros(len(kept), jnp.int32),
+        )
+        carry, _, cut, scores = jax.lax.while_loop(
+            lambda carries: _anywhere(wanted(*carries[1:3]).any()),
             play_step,
-            (start, jnp.zeros(len(kept), jnp.int32), jnp.zeros(kept.shape, jnp.float32)),
+            (start, counts, counts > 0, jnp.full(kept.shape, jnp.nan, jnp.float32)),
         )
         self.env.close(carry[0])
+        jax.debug.callback(self._warn_of_cuts, cut.sum())
         return scores[kept]
 
 
@@ -117,29 +166,40 @@ _anywhere.def_vmap(lambda size, batched, flags: (_anywhere(flags.any()), False))
 class Evaluator(Series):
     """A series for the policies of one config."""
 
-    def __init__(self, config: Config, agent: Agent, episodes: int, greedy: bool = False) -> None:
+    def __init__(
+        self, config: Config, agent: Agent, episodes: int, greedy: bool = False, shown: bool = False
+    ) -> None:
         def act(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> Tree:
             return act_with(agent, weights, memory, timestep, key, greedy)
 
         def make_env(games: int) -> Env:
-            unseen = config.replace({"env": config.env.for_evaluation()})
+            settings = config.env.for_evaluation()
+            unseen = config.replace({"env": settings if shown else settings.unshown()})
             return build_env(unseen.replace({"env.num_envs": games * build_env(config).players}))
 
-        super().__init__(make_env, act, episodes)
+        super().__init__(make_env, act, episodes, config.eval_max_steps)
 
     def play(self, policy: Policy, key: Key, spectator: Spectator | None = None) -> list[Episode]:
         return self.run(policy.weights, policy.init_memory(self.env.num_envs), key, spectator)
 
 
 def evaluate(
-    policy: Policy, episodes: int = 10, key: Key | None = None, greedy: bool = False
+    policy: Policy,
+    episodes: int = 10,
+    key: Key | None = None,
+    greedy: bool = False,
+    max_steps: int | None = None,
 ) -> np.ndarray | jax.Array:
     """The returns of that many whole episodes; on Atari, the raw scores of whole games.
 
     It works under `jit` and `vmap`. For the policy of vmapped states it gives a row for each, and
     all of them play from the same starts.
+
+    An episode is cut, with a warning, at `max_steps` or else the config's `eval_max_steps`. Under
+    `jit` or `vmap`, any episodes that should have followed it in its environment are NaN.
     """
-    evaluator = Evaluator(policy.config, policy.agent, episodes, greedy)
+    config = policy.config.replace({"eval_max_steps": max_steps or policy.config.eval_max_steps})
+    evaluator = Evaluator(config, policy.agent, episodes, greedy)
     key = jax.random.key(0) if key is None else key
 
     def scores(policy: Policy) -> Any:

@@ -34,10 +34,11 @@ class Loop:
 
     def __init__(self, config: Config, hooks: Sequence[Hooks] = ()) -> None:
         self.config, self.hooks = config, hooks
-        part = whole = build_env(config)
+        unshown = config.replace({"env": config.env.unshown()})
+        part = whole = build_env(unshown)
         if config.env_parts > 1:
             count = config.env.num_envs // config.env_parts
-            part = build_env(config.replace({"env.num_envs": count}))
+            part = build_env(unshown.replace({"env.num_envs": count}))
         self.agent = build_agent(config, whole, hooks)
         for wrap in (x.wrap_env for x in hooks if x.wrap_env):
             part = wrap(part, config, self.agent)

@@ -27,7 +27,7 @@ from jaxrl.core.types import (
     Tree,
     one_action,
 )
-from jaxrl.core.values import Fraction, Index, Size
+from jaxrl.core.values import Fraction, Index, Size, Unrolled
 from jaxrl.networks.distributions import to_action, uniform_sample
 from jaxrl.replay.buffer import Buffer, Replay, Transitions, importance_weights, reprioritize
 
@@ -45,7 +45,7 @@ class ReplaySettings(OptimizerSettings):
     """Steps of random play before learning begins."""
     gradient_steps: Size = 1
     """Gradient steps after each rollout."""
-    n_step: Size = 1
+    n_step: Unrolled = 1
     """Steps of rewards in a return, before it bootstraps."""
     target_period: Size = 1
     """Gradient steps between updates of the target networks."""
@@ -67,7 +67,7 @@ class ReplaySettings(OptimizerSettings):
     def first_learning_step(self) -> int:
         return self.learning_starts
 
-    def horizon(self, step: jax.Array) -> tuple[Scalar, jax.Array | None]:
+    def returns_at(self, step: jax.Array) -> tuple[Scalar, jax.Array | None]:
         """The discount at this step of the run, and the steps in a return if not all `n_step`."""
         return self.gamma, None
 
@@ -200,7 +200,7 @@ class OffPolicy:
             draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
             whole = state.replay._replace(rows=replay.rows)
             batch = self.buffer.sample(
-                whole, draw_key, settings.batch_size, *settings.horizon(step)
+                whole, draw_key, settings.batch_size, *settings.returns_at(step)
             )
             weight = importance_weights(batch.priority, beta if settings.prioritized else 0)
             shown = (

@@ -1,5 +1,6 @@
 """Calls to the host that work eagerly and under jit, scan and vmap."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,20 @@ from jax.experimental.buffer_callback import buffer_callback
 from jaxrl.core.types import Tree
 
 _failures: list[Exception] = []
+_libc = ctypes.CDLL(None)
+_usual_modes = ctypes.create_string_buffer(128)  # Room for any platform's fenv_t.
+_libc.fegetenv(_usual_modes)
+
+
+@contextmanager
+def _usual_floats() -> Iterator[None]:
+    """XLA's threads flush tiny floats to zero, and a replay on resuming would not."""
+    _libc.fegetenv(xlas := ctypes.create_string_buffer(len(_usual_modes)))
+    _libc.fesetenv(_usual_modes)
+    try:
+        yield
+    finally:
+        _libc.fesetenv(xlas)
 
 
 def host_function(function: Callable[..., Tree], shapes: Tree) -> Callable[..., Tree]:
@@ -25,7 +40,9 @@ def host_function(function: Callable[..., Tree], shapes: Tree) -> Callable[..., 
     def on_host(*arguments: jax.Array) -> Tree:
         try:
             # The arguments may be views of XLA's own buffers, which it will reuse.
-            return function(*(np.asarray(x).copy() for x in arguments))
+            copies = [np.asarray(x).copy() for x in arguments]
+            with _usual_floats():
+                return function(*copies)
         except Exception as error:
             _failures[:] = [error]
             raise

@@ -26,9 +26,12 @@ def as_arrays(space: spaces.Space, obs: Any) -> Any:
 
 def as_action(space: Any, action: np.ndarray) -> Any:
     if isinstance(space, spaces.Discrete):
-        return int(space.start + action)
+        return int(space.start) + int(action)
     if isinstance(space, spaces.Box):
-        return action.reshape(space.shape).astype(space.dtype)
+        real = np.issubdtype(space.dtype, np.floating)
+        values = np.reshape(action if real else np.rint(action), space.shape)
+        # A bound may have no exact float32.
+        return np.asarray(np.clip(values, space.low, space.high), space.dtype)
     choices = np.unravel_index(action, space.nvec.ravel())
     return np.reshape(choices, space.shape).astype(space.dtype) + space.start
 

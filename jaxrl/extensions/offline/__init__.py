@@ -46,7 +46,10 @@ def _load_world(settings: EnvSettings) -> RamModel | None:
 def _load(config: Config, opening: Opening) -> Hooks | None:
     if not (opening.training and (world := _load_world(config.env))):
         return None
-    return Hooks(wrap_env=lambda env, config, agent: world.env(env.num_envs))
+    return Hooks(
+        wrap_env=lambda env, config, agent: world.env(env.num_envs),
+        loaded={"env.model": world.params},
+    )
 
 
 def _make_env(settings: EnvSettings) -> Env | None:

@@ -28,7 +28,11 @@ def _load(config: Config, opening: Opening) -> Hooks | None:
     def against_the_pool(env: Env, config: Config, agent: Agent) -> Env:
         return League(config, agent, env.num_envs, pool).replace(env)
 
-    return Hooks(wrap_env=against_the_pool, validation=validation.against(pool))
+    return Hooks(
+        wrap_env=against_the_pool,
+        validation=validation.against(pool),
+        loaded={f"{name} of env.pool": x.weights for name, x in pool.items()},
+    )
 
 
 def _refuse_a_pool(settings: EnvSettings) -> None:

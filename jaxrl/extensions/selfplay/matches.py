@@ -81,7 +81,7 @@ class Match:
             controls, memory = zip(*moves, strict=True)
             return jnp.stack(controls[::order], -1), memory
 
-        return Series(duel.courts, steer, rallies)
+        return Series(duel.courts, steer, rallies, rules.MAX_STEPS)
 
     def play(
         self, key: Key, spectator: Spectator = lambda *seen: None, weights: Tree = None

@@ -12,6 +12,7 @@ from jaxrl.core.types import Agent, Key
 from jaxrl.extensions.selfplay import duel
 from jaxrl.extensions.selfplay.matches import Match, Player, built_in_player, trained_player
 from jaxrl.extensions.selfplay.win_rates import VALIDATION, draw_win_rates
+from jaxrl.runs.logs.tables import text, whole
 from jaxrl.training.evaluation import Spectator
 from jaxrl.training.policy import Policy
 
@@ -19,7 +20,7 @@ from jaxrl.training.policy import Policy
 def against(pool: dict[str, Player]) -> Validation:
     """The built-in players, and the pool's saved runs."""
     opponents = {name: built_in_player(name) for name in duel.BUILT_IN} | pool
-    columns = ("opponent", "side", "wins", "losses", "draws")
+    columns = {"opponent": text, "side": text, "wins": whole, "losses": whole, "draws": whole}
     return Validation(VALIDATION, columns, partial(_matches, opponents), draw_win_rates)
 
 

@@ -28,7 +28,8 @@ def _load(config: Config[ManagerSettings], opening: Opening) -> Hooks | None:
     else:
         skills = [_load_skill(name, config) for name in names]
     files = {SKILL_FILE.format(i): to_toml(x.config).encode() for i, x in enumerate(skills)}
-    return Hooks(wrap_agent=partial(manage, skills), files=files)
+    loaded = {f"{name} of agent.skills": x.policy for name, x in zip(names, skills, strict=True)}
+    return Hooks(wrap_agent=partial(manage, skills), files=files, loaded=loaded)
 
 
 def _stored_config(folder: Path, index: int) -> Config:

@@ -108,7 +108,7 @@ def manage(skills: list[Skill], build: Build, config: Config[ManagerSettings], e
         )
         # It also looks at an episode's last row, whose value a time limit needs.
         decided = (memory.clock == 0) | timestep.first | timestep.last
-        choice = jax.vmap(jnp.where)(decided, wish, memory.choice)
+        choice = jax.vmap(jnp.where)(decided, wish.astype(memory.choice.dtype), memory.choice)
         seen, each = shown(timestep, choice), zip(policy["skills"], memory.skills, strict=True)
         acted = [workers[i].act(*x, seen, keys[1 + i], step, explore) for i, x in enumerate(each)]
         offers = jnp.stack([to_actions[i](x[0]) for i, x in enumerate(acted)], 1)

@@ -45,7 +45,10 @@ def _load(config: TransferConfig, opening: Opening) -> Hooks | None:
     if not config.init_from:
         return None
     first = None if opening.folder else _load_weights(config.init_from, config)
-    return Hooks(wrap_agent=lambda build, config, env: build(starting_from(config, first), env))
+    return Hooks(
+        wrap_agent=lambda build, config, env: build(starting_from(config, first), env),
+        loaded={f"init_from = {config.init_from}": first},
+    )
 
 
 def _load_weights(name: str, ours: Config) -> Tree:

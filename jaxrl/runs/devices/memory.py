@@ -1,13 +1,17 @@
 """Refuses settings that cannot fit in memory, before anything is allocated."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import psutil
+from jax.extend.core import Jaxpr, subjaxprs
 from rich.filesize import decimal
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.settings import RunSettings
 from jaxrl.core.types import Tree
 from jaxrl.envs import atari
 from jaxrl.runs.storage.slices import without_rows
@@ -67,3 +71,24 @@ def _check(needs: dict[str, int], copies: int, limit: int, owner: str) -> None:
             f"this run needs at least {decimal(total)} of memory and {owner} has {decimal(limit)}; "
             f"most of it is for {max(needs, key=needs.__getitem__)}{seeds}"
         )
+
+
+def check_largest_array(program: Jaxpr, config: RunSettings) -> None:
+    """Refuses a traced program with an array that alone would not fit, and names its keys."""
+    largest = max(_arrays(program), key=_size)
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_memory()
+    if _size(largest) > limit:
+        counts = {k: x for k, x in config.flat().items() if type(x) is int and "." in k and x > 1}
+        keys = [k for k, x in counts.items() if any(size % x == 0 for size in largest.shape)]
+        cause = max(keys, key=counts.__getitem__, default=None)
+        raise InputError(
+            f"this run needs an array of {decimal(_size(largest))}, and there are {decimal(limit)} "
+            f"of memory{f'; see {cause} = {counts[cause]}' if cause else ''}"
+        )
+
+
+def _arrays(program: Jaxpr) -> Iterator[Any]:
+    for equation in program.eqns:
+        yield from (x.aval for x in equation.outvars if hasattr(x.aval, "shape"))
+    for inner in subjaxprs(program):
+        yield from _arrays(inner)

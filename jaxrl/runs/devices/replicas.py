@@ -14,7 +14,7 @@ from jaxrl.core.settings import Config
 from jaxrl.core.types import TrainState, Tree
 from jaxrl.envs.host.callback import original_errors
 from jaxrl.runs.devices import programs
-from jaxrl.runs.devices.memory import check_fits
+from jaxrl.runs.devices.memory import check_fits, check_largest_array
 from jaxrl.runs.devices.placement import Placement
 from jaxrl.runs.loading import open_loop
 from jaxrl.runs.storage.arrays import Arrays, Items, fingerprint, replica, to_arrays
@@ -71,6 +71,7 @@ class Replicas:
             policy, given = jax.eval_shape(self._policy, state), (self._values, state.updates)
             collect = collect.trace(*given, state.position, policy, state.key)
             learn = learn.trace(*given, state.agent, collect.out_info[1], state.key)
+        check_largest_array(learn.jaxpr.jaxpr, config)
         self._traced = collect, learn
         self.metric_names = sorted(learn.out_info[2] | collect.out_info[2].figures)
 

@@ -13,9 +13,8 @@ from jaxrl.runs.evaluator import Evaluation
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import tables
 from jaxrl.runs.logs.curve import draw_curve
-from jaxrl.runs.logs.logger import Logger, Metadata, add_to, number
+from jaxrl.runs.logs.logger import Logger, Metadata, add_to
 from jaxrl.runs.storage.arrays import Items
-from jaxrl.runs.storage.checkpoints import Checkpoint
 from jaxrl.runs.storage.slices import Slices
 from jaxrl.training.episodes import Episodes
 
@@ -39,22 +38,25 @@ class AgentLogger(Logger):
         self,
         folder: RunFolder,
         config: Config,
-        checkpoint: Checkpoint | None,
+        metric_names: Sequence[str],
         started: float,
         hooks: Sequence[Hooks],
     ) -> None:
         self._validations = [x.validation for x in hooks if x.validation]
-        self.files = {name: data for x in hooks for name, data in x.files.items()}
-        super().__init__(folder, config, checkpoint, started)
+        self.hooks = hooks
+        super().__init__(folder, config, metric_names, started)
 
     def _first_metadata(self) -> AgentMetadata:
         count = len(self.config.seeds)
         recent: list[list[float]] = [[] for _ in range(count)]
         return AgentMetadata([None] * count, recent=recent, reached_target=[False] * count)
 
-    def _columns(self) -> dict[str, tuple[str, ...]]:
+    def _columns(self) -> dict[str, tables.Columns]:
         columns = dict.fromkeys([tables.EPISODES, tables.EVALUATIONS], tables.EPISODE_COLUMNS)
-        return {**columns, **{x.table: ("seed", "step", *x.columns) for x in self._validations}}
+        return {
+            **columns,
+            **{x.table: {**tables.SEED_AND_STEP, **x.columns} for x in self._validations},
+        }
 
     @property
     def evaluated(self) -> bool:
@@ -102,7 +104,7 @@ class AgentLogger(Logger):
                 int(episodes.length[replica, t, env]),
             )
             step = self.step + (t + 1) * self.config.env.num_envs
-            rows.append((self.config.seeds[replica], step, number(score), length))
+            rows.append((self.config.seeds[replica], step, score, length))
             recent = self.metadata.recent[replica] = [*self.metadata.recent[replica], score][
                 -RECENT_EPISODES:
             ]
@@ -113,7 +115,7 @@ class AgentLogger(Logger):
 
     def add_evaluations(self, by_seed: list[Evaluation]) -> None:
         for seed, (episodes, validations) in zip(self.config.seeds, by_seed, strict=True):
-            rows = [(seed, self.step, number(score), length) for score, length in episodes]
+            rows = [(seed, self.step, score, length) for score, length in episodes]
             self._add_rows(tables.EVALUATIONS, rows)
             scalars = {"evaluation_return": fmean(episode.score for episode in episodes)}
             for table, (more_rows, more_scalars) in validations.items():
@@ -143,7 +145,7 @@ class AgentLogger(Logger):
         return {"recent_return": fmean(x)} if (x := self.metadata.recent[replica]) else {}
 
     def _draw(self) -> None:
-        draw_curve(self.folder.path, self.config.title)
+        draw_curve(self.folder.path, self.config.title, self.tables.marks.get(tables.EPISODES))
         for validation in self._validations:
             validation.draw(self.folder.path)
 
@@ -153,7 +155,12 @@ class AgentLogger(Logger):
             result["recent_return"] = self._recent(replica).get("recent_return")
             if self.evaluated:
                 result["evaluation_return"] = self.metadata.evaluation_returns[replica]
-        return {"reached_target": all(self.metadata.reached_target)} | summary
+        # The mark is for a report to check the table by.
+        mark = self.tables.marks.get(tables.EPISODES)
+        return {
+            "reached_target": all(self.metadata.reached_target),
+            "episodes_mark": mark,
+        } | summary
 
 
 def _nothing(*arguments: Any, **options: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.runs.logs.tables import read_episodes
+from jaxrl.runs.logs.tables import Mark, read_episodes
 from jaxrl.runs.storage.files import write_atomically
 
 WINDOW = 20
@@ -44,8 +44,8 @@ def running_means(scores: np.ndarray) -> np.ndarray:
     return np.convolve(scores, np.ones(WINDOW))[: len(scores)] / counts
 
 
-def draw_curve(folder: Path, title: str) -> None:
-    rows, figure = read_episodes(folder), new_figure(6.4, 3.6)
+def draw_curve(folder: Path, title: str, mark: Mark | None) -> None:
+    rows, figure = read_episodes(folder, mark), new_figure(6.4, 3.6)
     axes = curve_axes(figure, title)
     seeds = np.unique(rows[:, 0])
     for seed in seeds:

@@ -1,6 +1,7 @@
 """What the host keeps track of for one folder, and when it writes it down."""
 
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core.extension import Hooks
 from jaxrl.core.settings import RunSettings
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import tables
@@ -26,6 +28,7 @@ class Metadata:
 
     fingerprints: list[str | None]
     lengths: dict[str, int] = field(default_factory=dict)
+    checksums: dict[str, int] = field(default_factory=dict)
     seconds: float = 0.0
     training_seconds: float = 0.0
     evaluation_due: bool = False
@@ -41,35 +44,39 @@ class Metadata:
         return {name: self.window_sums[name][replica] / n for name, n in counts.items() if n}
 
 
-def number(value: float) -> str:
-    """The shortest text that reads back as the same float32."""
-    return str(np.float32(value))
-
-
 def add_to(totals: dict[str, list[Any]], name: str, values: np.ndarray) -> None:
     totals[name] = np.add(totals.get(name, 0), values).tolist()
 
 
 class Logger(ABC):
-    files: Mapping[str, bytes] = {}  # More to write into the folder at each start.
+    hooks: Sequence[Hooks] = ()
 
     def __init__(
-        self, folder: RunFolder, config: RunSettings, checkpoint: Checkpoint | None, started: float
+        self, folder: RunFolder, config: RunSettings, metric_names: Sequence[str], started: float
     ) -> None:
         self.folder, self.config = folder, config
-        self.tables = tables.Tables(folder.path, config.seeds, self._columns())
+        columns = {**self._columns(), tables.METRICS: tables.metric_columns(metric_names)}
+        self.tables = tables.Tables(folder.path, config.seeds, columns)
         self.mirror: Mirror | None = None
-        self.metadata = replace(self._first_metadata(), **checkpoint.notes if checkpoint else {})
-        self.step = self.saved_step = checkpoint.step if checkpoint else 0
-        self._origin = started - self.metadata.seconds
+        self.metadata = self._first_metadata()
+        self.step = self.saved_step = 0
+        self._origin = started
         self._saved_at = self._drawn_at = time.monotonic()
-        self.tables.check_reaches(self.metadata.lengths)
+
+    def newest_checkpoint(self, at_most: float) -> Checkpoint:
+        """The newest that is whole, and that the tables reach."""
+        return self.folder.checkpoints.load_newest(at_most=at_most, check=self.tables.check)
+
+    def go_on_from(self, checkpoint: Checkpoint) -> None:
+        self.metadata = replace(self.metadata, **checkpoint.notes)
+        self.step = self.saved_step = checkpoint.step
+        self._origin -= self.metadata.seconds
 
     @abstractmethod
     def _first_metadata(self) -> Metadata: ...
 
     @abstractmethod
-    def _columns(self) -> dict[str, tuple[str, ...]]:
+    def _columns(self) -> dict[str, tables.Columns]:
         """Of its own tables."""
 
     @abstractmethod
@@ -84,10 +91,12 @@ class Logger(ABC):
         """More for TensorBoard, with each row of metrics."""
         return {}
 
-    def open(self, metric_names: list[str]) -> None:
+    def open(self) -> None:
         """Puts the folder back as it was just after the checkpoint."""
+        marks = tables.marks_in(asdict(self.metadata))
+        self.tables.marks = dict(marks)
         self.write_summary("stopped")
-        self.tables.rewind(self.metadata.lengths, metric_names)
+        self.tables.rewind(marks)
         if self.step:
             self._add_fingerprints()
         self.folder.checkpoints.set_aside_after(self.step)
@@ -129,11 +138,11 @@ class Logger(ABC):
             * len(seeds)
             / metadata.window_seconds
         )
-        rows, seconds = [], f"{time.monotonic() - self._origin:.3f}"
+        rows, seconds = [], time.monotonic() - self._origin
         for replica, seed in enumerate(seeds):
             means = metadata.window_means(replica)
-            cells = [number(means[x]) if x in means else "" for x in sorted(metadata.window_sums)]
-            rows.append((seed, self.step, seconds, f"{rate:.1f}", *cells))
+            cells = [means.get(x, "") for x in sorted(metadata.window_sums)]
+            rows.append((seed, self.step, seconds, rate, *cells))
             self._add_scalars(seed, means | self._recent(replica) | {"steps_per_second": rate})
         self._add_rows(tables.METRICS, rows)
         metadata.window_sums, metadata.window_counts = {}, {}
@@ -154,7 +163,7 @@ class Logger(ABC):
     def _write(self, items: Items, replay: Slices, fingerprints: list[str]) -> None:
         metadata: dict[str, Any] = asdict(self.metadata) | {
             "fingerprints": fingerprints,
-            "lengths": self.tables.mark(),
+            **self.tables.mark(),
             "seconds": time.monotonic() - self._origin,
         }
         checkpoint = Checkpoint(self.step, items, metadata, replay)
@@ -173,7 +182,10 @@ class Logger(ABC):
         self._add_rows(tables.FINGERPRINTS, [(seed, self.step, value) for seed, value in pairs])
 
     def draw(self) -> None:
-        self._draw()
+        try:
+            self._draw()
+        except (KeyError, ValueError) as error:
+            warnings.warn(f"no curve is drawn, as a table was changed: {error}", stacklevel=2)
         self._drawn_at = time.monotonic()
 
     def write_summary(self, status: str, **more: Any) -> None:
@@ -189,3 +201,20 @@ class Logger(ABC):
     def _summary(self) -> dict[str, Any]:
         pairs = zip(self.config.seeds, self.metadata.fingerprints, strict=True)
         return {"seeds": {str(seed): {"fingerprint": value} for seed, value in pairs}}
+
+
+def resume_together(loggers: Mapping[int, Logger]) -> dict[int, Checkpoint]:
+    """Takes the loggers to the newest step at which all can go on. A new run has no checkpoints."""
+    folders = [logger.folder for logger in loggers.values()]
+    # Fingerprints follow their checkpoint, so without any, at most the first save was under way.
+    if not all(x.checkpoints.steps() for x in folders) and not any(
+        tables.read_fingerprints(x.path) for x in folders
+    ):
+        return {}
+    found: dict[int, Checkpoint] = {}
+    while len(steps := {checkpoint.step for checkpoint in found.values()}) != 1:
+        step = min(steps, default=float("inf"))
+        found = {point: logger.newest_checkpoint(step) for point, logger in loggers.items()}
+    for point, logger in loggers.items():
+        logger.go_on_from(found[point])
+    return found

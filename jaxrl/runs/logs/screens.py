@@ -15,7 +15,7 @@ import numpy as np
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Env, Tree
 from jaxrl.runs.process.display import say
-from jaxrl.runs.storage.files import write_atomically
+from jaxrl.runs.storage.files import local_path, sync, write_atomically
 from jaxrl.training.evaluation import Evaluator
 from jaxrl.training.policy import Policy
 
@@ -33,11 +33,12 @@ def first_screen(env: Env, state: Tree) -> np.ndarray:
 def video_file(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     """Gives a function that adds a frame. The file appears only once it is whole."""
     import imageio.v2 as imageio
+    from imageio_ffmpeg import count_frames_and_secs
 
     # Otherwise ffmpeg is started by a plain fork, which can deadlock beside JAX's threads.
     os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
 
-    suffix = path.suffix.lower()
+    path, suffix = local_path(path), path.suffix.lower()
     options: dict[str, dict] = {
         ".mp4": {"fps": fps, "macro_block_size": 2, "quality": 8, "ffmpeg_log_level": "error"},
         ".gif": {"duration": 1000 / min(fps, GIF_MAX_FPS), "loop": 0},
@@ -53,12 +54,33 @@ def video_file(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     with drafts:
         draft = Path(drafts.name, f"video{suffix}")
-        writer = imageio.get_writer(draft, **options[suffix])
+        writer, frames = imageio.get_writer(draft, **options[suffix]), itertools.count()
+
+        def add_frame(screen: np.ndarray) -> None:
+            with _writing(path):
+                writer.append_data(screen)
+            next(frames)
+
         try:
-            yield writer.append_data
+            yield add_frame
         finally:
-            writer.close()
-        draft.rename(path)
+            with _writing(path):
+                writer.close()
+        with _writing(path):
+            # imageio does not say when ffmpeg fails, as it does on a full disk.
+            if suffix == ".mp4" and count_frames_and_secs(draft)[0] != next(frames):
+                raise OSError("frames are missing")
+            sync(draft)
+            draft.rename(path)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or "the encoder failed; is the disk full?"
+        raise InputError(f"cannot write {path}: {cause}") from error
 
 
 def write_picture(path: Path, picture: np.ndarray) -> None:
@@ -83,7 +105,7 @@ def watch(policy: Policy, fps: float | None, greedy: bool) -> None:
     canvas = tkinter.Label(window, borderwidth=0)
     canvas.pack()
     picture = tkinter.PhotoImage()
-    evaluator = Evaluator(policy.config, policy.agent, 1, greedy)
+    evaluator = Evaluator(policy.config, policy.agent, 1, greedy, shown=True)
     interval, shown_at = 1 / (fps or evaluator.env.steps_per_second), time.monotonic()
 
     def show(state: Tree, _: np.ndarray) -> None:

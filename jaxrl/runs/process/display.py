@@ -1,16 +1,45 @@
 """Progress on standard error: a live bar on a terminal, and now and then a line elsewhere."""
 
+import os
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
+from typing import Any, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 SECONDS_BETWEEN_LINES = 15
 
-console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)
+
+class _StandardError:
+    """A terminal that has closed, or a pipe that nobody reads, must not end a run."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> int:
+        if sys.stderr is None:
+            return 0
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except (OSError, ValueError):
+            # Python would fail to flush it again as it exits, and change the exit status.
+            with suppress(OSError, ValueError), Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+        return len(text)
+
+    def flush(self) -> None:
+        pass
+
+
+console = Console(
+    file=cast(TextIO, _StandardError()), markup=False, highlight=False, soft_wrap=True, emoji=False
+)
 
 
 def say(message: str) -> None:

@@ -6,18 +6,18 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError, RunError
 from jaxrl.runs.process.allocator import keeping_nothing
-from jaxrl.runs.storage.arrays import Arrays, Items
-from jaxrl.runs.storage.files import PARTIAL, check_format, digest, sync, write_json
+from jaxrl.runs.storage.arrays import Items
+from jaxrl.runs.storage.files import PARTIAL, DamagedError, check_format, digest, sync, write_json
+from jaxrl.runs.storage.orbax import load_arrays, save_arrays
 from jaxrl.runs.storage.slices import Slices
 
 # Of run folders and checkpoints. A change that older releases would misread must raise it.
@@ -35,23 +35,6 @@ class Checkpoint(NamedTuple):
     replay: Slices = ()
 
 
-class DamagedError(InputError):
-    """A checkpoint is not as it was written."""
-
-
-def _orbax() -> Any:
-    import orbax.checkpoint as ocp  # Takes seconds, which most commands need not wait for.
-
-    # One host writes the arrays of all, and each reads for itself, so none waits for another.
-    own = jax.process_index()
-    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)
-
-
-def _restore(path: Path) -> Arrays:
-    return {key: np.asarray(array) for key, array in _orbax().restore(path).items()}
-
-
 def _digests(folder: Path) -> dict[str, str | None]:
     # Orbax's mark of success only says where it wrote, which is no part of the checkpoint.
     files = (p for p in sorted(folder.rglob("*")) if p.is_file() and p.name != "commit_success.txt")
@@ -64,7 +47,7 @@ def _seal(content: dict[str, Any]) -> str:
 
 class Checkpoints:
     def __init__(self, path: Path) -> None:
-        self.path = path.absolute()  # Orbax refuses a relative one.
+        self.path = path.absolute()
 
     def steps(self) -> list[int]:
         """Newest first."""
@@ -80,17 +63,17 @@ class Checkpoints:
 
     @keeping_nothing()
     def save(self, checkpoint: Checkpoint, score: float | None = None) -> None:
-        """Returns once the checkpoint is whole and on the disk. Only then is it named."""
+        """The checkpoint gets its name only once it is on the disk, and has been read back."""
         draft = self.path / f"{checkpoint.step}{PARTIAL}"
         try:
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
             for name, arrays in checkpoint.items.items():
                 if arrays:
-                    _orbax().save(draft / name, arrays)
+                    save_arrays(draft / name, arrays)
             for index, read in enumerate(checkpoint.replay):
                 if arrays := read():
-                    _orbax().save(draft / REPLAY / str(index), arrays)
+                    save_arrays(draft / REPLAY / str(index), arrays, read_back=index == 0)
             content = {
                 "format": FORMAT,
                 "step": checkpoint.step,
@@ -139,20 +122,41 @@ class Checkpoints:
                 raise DamagedError(f"checkpoint {path} is damaged: a file of {name} has changed")
             if name == REPLAY:
                 indices = sorted({file.partition("/")[0] for file in files}, key=int)
-                replay = [partial(_restore, path / name / index) for index in indices]
+                replay = [partial(load_arrays, path / name / index) for index in indices]
             else:
-                items[name] = _restore(path / name) if files else {}
+                items[name] = load_arrays(path / name) if files else {}
         return Checkpoint(step, items, manifest["notes"], replay)
 
-    def load_newest(self, names: Collection[str] = ITEMS, at_most: float = np.inf) -> Checkpoint:
-        """The newest whole checkpoint, with a warning for each damaged one after it."""
-        for step in self.steps():
+    def load_newest(
+        self,
+        names: Collection[str] = ITEMS,
+        at_most: float = np.inf,
+        check: Callable[[dict[str, Any]], None] = lambda notes: None,
+    ) -> Checkpoint:
+        """The newest whole checkpoint, with a warning for each damaged one after it.
+
+        `check` may raise a DamagedError over a checkpoint's notes too.
+        """
+        faults = []
+        for step in (step for step in self.steps() if step <= at_most):
             try:
-                if step <= at_most:
-                    return self.load(step, names)
+                check(self._manifest(step)["notes"])
+                checkpoint = self.load(step, names)
             except DamagedError as damage:
-                warnings.warn(f"{damage}; falling back to the one before", stacklevel=2)
-        raise InputError(f"there is no whole checkpoint in {self.path}")
+                faults.append(str(damage))
+                continue
+            for fault in dict.fromkeys(faults):
+                warnings.warn(f"{fault}; falling back to step {step:,}", stacklevel=2)
+            return checkpoint
+        causes = "".join(f"; {fault}" for fault in dict.fromkeys(faults))
+        raise InputError(f"there is no whole checkpoint in {self.path}{causes}")
+
+    def notes(self, step: int) -> dict[str, Any]:
+        """Nothing, if there is no such checkpoint or it is damaged."""
+        try:
+            return dict(self._manifest(step)["notes"])
+        except DamagedError:
+            return {}
 
     def best(self) -> int | None:
         """The step with the highest score; the newest among equals."""

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,14 +17,35 @@ PARTIAL = ".partial"
 R = TypeVar("R", bound=BaseModel)
 
 
+class DamagedError(InputError):
+    """A checkpoint or a table is not as it was written."""
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Refuses a URL, which would otherwise become a local folder with a name such as `gs:`."""
+    if scheme := re.match(r"([a-zA-Z][\w+.-]+):/", os.fspath(path)):
+        raise InputError(
+            f"{scheme[1]}:// is a URL, and jaxrl only uses local paths; mount it first"
+        )
+    return Path(path).expanduser()
+
+
 def write_atomically(path: Path, data: bytes) -> None:
-    draft = path.with_name(path.name + PARTIAL)
+    write_together({path: data})
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """If one of them cannot be written, none changes."""
+    drafts = {path: path.with_name(path.name + PARTIAL) for path in files}
     try:
-        draft.write_bytes(data)
-        sync(draft)
-        draft.replace(path)
+        for path, draft in drafts.items():
+            draft.write_bytes(files[path])
+            sync(draft)
+        for path, draft in drafts.items():
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -18,13 +18,13 @@ from jaxrl.envs.host.callback import original_errors
 from jaxrl.extensions.offline.data.dataset import MANIFEST, Dataset, Manifest
 from jaxrl.extensions.offline.data.recording import Recorder
 from jaxrl.extensions.offline.models.contract import DatasetSpec
-from jaxrl.runs.folder import LOCK, locked
 from jaxrl.runs.loading import open_run
 from jaxrl.runs.policies import load_policies
 from jaxrl.runs.process.display import progress_bar, say
 from jaxrl.runs.process.signals import held_signals
 from jaxrl.runs.storage.arrays import Arrays, fingerprint
 from jaxrl.runs.storage.files import PARTIAL
+from jaxrl.runs.storage.locks import LOCK, locked
 from jaxrl.training.policy import Policy
 
 RANDOM = "random"

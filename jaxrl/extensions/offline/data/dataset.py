@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from jaxrl.core.errors import InputError
 from jaxrl.extensions.offline.models.contract import DatasetSpec
 from jaxrl.runs.storage.arrays import Arrays
-from jaxrl.runs.storage.files import digest, read_record, write_atomically, write_json
+from jaxrl.runs.storage.files import digest, local_path, read_record, write_atomically, write_json
 
 FORMAT = 1
 MANIFEST = "dataset.json"
@@ -53,7 +53,7 @@ class Manifest(BaseModel):
 
 class Dataset:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
 
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()

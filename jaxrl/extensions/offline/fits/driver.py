@@ -11,6 +11,7 @@ from jaxrl.core.types import Metrics, Tree
 from jaxrl.extensions.offline.fits.fitted import load_state
 from jaxrl.extensions.offline.fits.logger import FitLogger
 from jaxrl.extensions.offline.models.contract import Batch, Examples, FitConfig, Fitter
+from jaxrl.runs.devices.memory import check_largest_array
 from jaxrl.runs.devices.programs import finiteness
 from jaxrl.runs.driver import Driver, check_finite
 from jaxrl.runs.logs.screens import write_picture
@@ -48,8 +49,13 @@ class Chunks:
 
     def metric_names(self) -> list[str]:
         """This traces a chunk, and so finds most errors before a file is written."""
+        one = self._examples.draw(self.fitter.window, 1, np.random.default_rng(0))
+        axes = self.config.steps_per_update, self.config.model.batch_size
+        batches = {k: jax.ShapeDtypeStruct((*axes, *x.shape[1:]), x.dtype) for k, x in one.items()}
         state = jax.eval_shape(self.fitter.init, jax.random.key(0))
-        return sorted(self._learn.eval_shape(state, self._draw(0), np.int32(0))[1])
+        traced = self._learn.trace(state, batches, np.int32(0))
+        check_largest_array(traced.jaxpr.jaxpr, self.config)
+        return sorted(traced.out_info[1])
 
 
 class FitDriver(Driver):

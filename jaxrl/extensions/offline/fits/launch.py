@@ -1,7 +1,6 @@
 """Starts or resumes a fit."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,19 +13,21 @@ from jaxrl.extensions.offline.fits.logger import FitLogger
 from jaxrl.extensions.offline.models import build_fitter
 from jaxrl.extensions.offline.models.contract import Examples, FitConfig
 from jaxrl.runs.driver import under_way
-from jaxrl.runs.folder import RunFolder, locked
-from jaxrl.runs.launch import newest_in_common
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.logs.logger import resume_together
 from jaxrl.runs.logs.weights_and_biases import check_installed
 from jaxrl.runs.process.display import say
 from jaxrl.runs.process.signals import held_signals
 from jaxrl.runs.storage.arrays import from_arrays
 from jaxrl.runs.storage.checkpoints import Checkpoint
+from jaxrl.runs.storage.files import local_path
+from jaxrl.runs.storage.locks import locked
 from jaxrl.training.loop import AGENT, stream
 
 
 def start(config: FitConfig, folder: RunFolder) -> None:
     started = time.monotonic()
-    config = config.replace({"data": str(Path(config.data).expanduser().absolute())})
+    config = config.replace({"data": str(local_path(config.data).absolute())})
     folder.check_usable(config, [])
     check_installed(config)
     data = open_data(config)
@@ -39,13 +40,13 @@ def start(config: FitConfig, folder: RunFolder) -> None:
     metric_names = chunks.metric_names()
     with held_signals() as stop, locked(folder.path):
         folder.check_usable(config, [])  # Another process may have been here meanwhile.
-        checkpoint = newest_in_common({0: folder}).get(0)
-        logger = FitLogger(folder, config, checkpoint, started)
+        logger = FitLogger(folder, config, metric_names, started)
+        checkpoint = resume_together({0: logger}).get(0)
         logger.metadata.data = _same_data(logger, data)
         if folder.is_finished(config):
             say(f"{folder.path} has already finished; nothing to do")
             return
-        with under_way([logger], metric_names, [], 1):
+        with under_way([logger], [], 1):
             state = _first_state(chunks, splits["training"], checkpoint)
             FitDriver(chunks, splits, logger, state, stop).drive()
 

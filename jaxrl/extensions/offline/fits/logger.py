@@ -5,7 +5,8 @@ from typing import Any
 
 from jaxrl.runs.logs import tables
 from jaxrl.runs.logs.curve import as_png, curve_axes, new_figure
-from jaxrl.runs.logs.logger import Logger, Metadata, number
+from jaxrl.runs.logs.logger import Logger, Metadata
+from jaxrl.runs.logs.tables import number
 from jaxrl.runs.storage.files import write_atomically
 
 VALIDATION = "validation.csv"
@@ -25,8 +26,8 @@ class FitLogger(Logger):
     def _first_metadata(self) -> FitMetadata:
         return FitMetadata([None])
 
-    def _columns(self) -> dict[str, tuple[str, ...]]:
-        return {VALIDATION: ("seed", "step", "loss", "baseline_loss")}
+    def _columns(self) -> dict[str, tables.Columns]:
+        return {VALIDATION: {**tables.SEED_AND_STEP, "loss": number, "baseline_loss": number}}
 
     @property
     def validated(self) -> bool:
@@ -44,7 +45,7 @@ class FitLogger(Logger):
 
     def add_validation(self, loss: float, baseline: float) -> None:
         [seed] = self.config.seeds
-        self._add_rows(VALIDATION, [(seed, self.step, number(loss), number(baseline))])
+        self._add_rows(VALIDATION, [(seed, self.step, loss, baseline)])
         self._add_scalars(seed, {"validation_loss": loss})
         self.metadata.validated_step, self.metadata.validation_loss = self.step, loss
         self.metadata.evaluation_due = False

@@ -9,7 +9,7 @@ import optax
 
 from jaxrl.core.moments import empty_moments, merge, moments
 from jaxrl.core.types import Key, Metrics, Tree
-from jaxrl.core.values import NonNegative, Size
+from jaxrl.core.values import NonNegative, Size, Unrolled
 from jaxrl.extensions.offline.models.contract import Batch, DatasetSpec, Examples, FitConfig, Fitter
 from jaxrl.extensions.offline.models.ram_rules import Outcomes, blank_rules, choose_rules
 from jaxrl.extensions.offline.models.ram_scores import (
@@ -32,7 +32,7 @@ class Settings(RamSettings):
     batch_size: Size = 256
     width: Size = 256
     """The width of the hidden layers."""
-    blocks: Size = 3
+    blocks: Unrolled = 3
     """Residual blocks."""
     weight_decay: NonNegative = 0.1
     """AdamW's decay."""

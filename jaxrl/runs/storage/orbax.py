@@ -1,0 +1,54 @@
+"""Flat dicts of arrays in Orbax's format, at any path.
+
+Orbax reads a path as a glob pattern, and TensorStore as a URL. So they are shown only a link.
+"""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.runs.storage.arrays import Arrays
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Takes seconds, which most commands need not wait for.
+
+    # One host writes the arrays of all, and each reads for itself, so none waits for another.
+    own = jax.process_index()
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)
+
+
+@contextmanager
+def _plain_folder() -> Iterator[Path]:
+    usual = tempfile.gettempdir()
+    with tempfile.TemporaryDirectory(
+        dir=usual if re.fullmatch(r"[\w/.-]+", usual) else "/tmp"
+    ) as folder:
+        yield Path(folder)
+
+
+def save_arrays(path: Path, arrays: Arrays, read_back: bool = True) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _plain_folder() as folder:
+        (folder / "link").symlink_to(path.parent)
+        _checkpointer().save(folder / "link" / path.name, arrays)
+    if read_back and load_arrays(path).keys() != arrays.keys():
+        raise ValueError(f"{path.name} cannot be read back")
+
+
+def load_arrays(path: Path) -> Arrays:
+    entries = list(path.iterdir())
+    # Saved at a path like a pattern, the process's own database was never merged into the whole.
+    if not (path / "manifest.ocdbt").exists():
+        entries += (path / "ocdbt.process_0").iterdir()
+    with _plain_folder() as folder:
+        for entry in entries:
+            (folder / entry.name).symlink_to(entry)
+        return {key: np.asarray(array) for key, array in _checkpointer().restore(folder).items()}
