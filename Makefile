@@ -15,9 +15,11 @@ test: .venv/with-dev
 
 test-slow: .venv/with-dev
 	$(PYTEST) -m 'slow and not optimized'
-	$(PYTEST) -m optimized --optimized
+	$(PYTEST) -m optimized --optimized --dist load
 
-test-all: test test-slow
+test-all: .venv/with-dev
+	$(PYTEST) -m 'not optimized'
+	$(PYTEST) -m optimized --optimized --dist load
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -3,18 +3,20 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import filelock
 import jax
 import pytest
-from helpers import small_config
+from helpers import reusing_replicas, small_config
 from hypothesis import settings
 
 import jaxrl
 from jaxrl.config.determinism import request_determinism
 from jaxrl.envs.host import emulators
 from jaxrl.runs import launch
-from jaxrl.runs.devices.replicas import Replicas
+from jaxrl.runs.logs import agent_logger
+from jaxrl.runs.logs.curve import draw_curve
 
 # For a GPU: the tests' processes share it, and some start JAX before they load a config.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -72,32 +74,12 @@ def shared_programs(shared_folder):
         os.environ[name.upper()] = str(value)
 
 
-class CompiledOnce(Replicas):
-    def compile(self, meanwhile=lambda: None):
-        return meanwhile() if hasattr(self, "_learn") else super().compile(meanwhile)
-
-
 @pytest.fixture(scope="module", autouse=True)
 def reused_programs(request):
-    """A test that stops and resumes a run would trace and compile the same programs three times.
-
-    A run whose extensions load anything always builds its own, as every run does with --optimized.
-    """
-    built = {}
-
-    def replicas(config, sweep, devices, resumed):
-        settings = {k: x for k, x in config.flat().items() if k not in config.free_keys}
-        code = config.factories, getattr(config.env, "processes", 0)
-        if (key := (repr(settings), code, repr(sweep), devices)) in built:
-            return built[key]
-        new = CompiledOnce(config, sweep, devices, resumed)
-        if not new.loop.hooks:
-            built[key] = new
-        return new
-
     with pytest.MonkeyPatch.context() as patch:
         if not request.config.getoption("--optimized"):
-            patch.setattr(launch, "Replicas", replicas)
+            patch.setattr(launch, "Replicas", reusing_replicas())
+        patch.setattr(agent_logger, "draw_curve", lambda *_: None)  # `finished_run` has one.
         yield
 
 
@@ -109,7 +91,8 @@ def short_generations(monkeypatch):
 @pytest.fixture(scope="session")
 def finished_run(shared_folder, tmp_path_factory, shared_programs):
     """Two seeds of CartPole, with four checkpoints. Tests that change it must copy it."""
-    with filelock.FileLock(shared_folder / "finished.lock"):
+    drawing = mock.patch.object(agent_logger, "draw_curve", draw_curve)
+    with filelock.FileLock(shared_folder / "finished.lock"), drawing:
         config = small_config(eval_every=1000, eval_episodes=3)
         jaxrl.run(config, seeds=[3, 5], out=shared_folder / "finished")
     return shutil.copytree(shared_folder / "finished", tmp_path_factory.mktemp("finished") / "run")

@@ -169,3 +169,28 @@ def before_update(number, action):
 
 def signal_in_update(number, kind=signal.SIGTERM):
     return before_update(number, lambda: signal.raise_signal(kind))
+
+
+class CompiledOnce(Replicas):
+    def compile(self, meanwhile=lambda: None):
+        return meanwhile() if hasattr(self, "_learn") else super().compile(meanwhile)
+
+
+def reusing_replicas():
+    """A test that stops and resumes a run would trace and compile the same programs three times.
+
+    A run whose extensions load anything always builds its own, as every run does with --optimized.
+    """
+    built = {}
+
+    def replicas(config, sweep, devices, resumed):
+        settings = {k: x for k, x in config.flat().items() if k not in config.free_keys}
+        code = config.factories, getattr(config.env, "processes", 0)
+        if (key := (repr(settings), code, repr(sweep), devices)) in built:
+            return built[key]
+        new = CompiledOnce(config, sweep, devices, resumed)
+        if not new.loop.hooks:
+            built[key] = new
+        return new
+
+    return replicas

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from common import command, timed
 from helpers import fingerprints, identical, keys, slow
 from learners import (
     AGENTS,
@@ -44,12 +43,14 @@ def test_learns_a_value_and_its_discount(agent):
 
 
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name not in POLICY_GRADIENTS])
-@pytest.mark.parametrize("terminates", [True, False])
 @pytest.mark.slow
-def test_action_values_are_discounted_and_go_on_past_a_time_limit(agent, terminates):
-    env = probes.treadmill(actions_for(agent), terminates)
-    _, metrics = trained_state(config_for(agent), env)
-    assert metrics["q"][-3:].mean() == pytest.approx(1.25 if terminates else 2, abs=0.06)
+def test_action_values_are_discounted_and_go_on_past_a_time_limit(agent):
+    @jax.jit
+    def value(terminates):
+        env = probes.treadmill(actions_for(agent), terminates)
+        return trained_state(config_for(agent), env)[1]["q"][-3:].mean()
+
+    assert [value(True), value(False)] == pytest.approx([1.25, 2], abs=0.06)
 
 
 @pytest.mark.parametrize("agent", DISCRETE)
@@ -153,18 +154,11 @@ def test_training_traces_with_64_bit_numbers(preset):
 
 
 @pytest.mark.slow
-def test_replay_learns_and_resumes_with_64_bit_numbers(tmp_path):
-    short = ["agent.learning_starts=128", "agent.buffer_size=512", "--out"]
-    for name, lengths in {"whole": [512], "broken": [256, 512]}.items():
-        for steps in lengths:
-            train = command(
-                "train",
-                "rainbow/cartpole",
-                *short,
-                tmp_path / name,
-                f"total_steps={steps}",
-                "agent.anneal_learning_rate=false",
-                "agent.beta_start=1",
-            )
-            timed(train, JAX_ENABLE_X64="1")
+def test_replay_learns_and_resumes_with_64_bit_numbers(tmp_path, request):
+    jax.config.update("jax_enable_x64", True)
+    request.addfinalizer(lambda: jax.config.update("jax_enable_x64", False))
+    config = config_for("dqn", total_steps=1024, agent__prioritized=True, agent__gradient_steps=2)
+    jaxrl.run(config, out=tmp_path / "whole")
+    jaxrl.run(config, out=tmp_path / "broken", callback=lambda metrics: metrics["step"] == 512)
+    jaxrl.run(config, out=tmp_path / "broken")
     assert fingerprints(tmp_path / "broken") == fingerprints(tmp_path / "whole")

@@ -9,10 +9,11 @@ import jax
 import numpy as np
 import pytest
 from common import rows, summary, words
-from helpers import BREAKOUT, SMALL, cli, fingerprints, outcome, signal_in_update
+from helpers import BREAKOUT, SMALL, cli, fingerprints, outcome, reusing_replicas, signal_in_update
 from jax.flatten_util import ravel_pytree
 
 import jaxrl
+from jaxrl.runs import launch
 from jaxrl.runs.devices.replicas import Replicas
 
 REPLAY = {
@@ -32,6 +33,7 @@ REPLAY = {
 def _set_up():
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4)
+    launch.Replicas = reusing_replicas()
     import short_generations  # noqa: F401
 
 

@@ -173,7 +173,7 @@ def test_wrong_actions_are_refused_and_leave_the_state_usable(actions, cause):
 @pytest.mark.parametrize("id", [id for id, x in components["env"].items() if not x.plugin])
 def test_every_id_resets_and_steps(id):
     skip_without_qt(id)
-    env = jaxrl.make_env(id, **{"Spread": {"num_envs": 3}, "Explore": {"num_envs": 3}}.get(id, {}))
+    env = jaxrl.make_env(id, 3 if id in ("Spread", "Explore") else 1)
     state, timestep = env.reset(KEY)
     for action in random_actions(env, 3):
         state, timestep = env.step(state, action)

@@ -1,14 +1,16 @@
 """No setting goes unread: each one changes the traced training, or has a test of its own."""
 
-import re
 import typing
 
 import jax
+import numpy as np
 import pytest
-from learners import PRESETS
+from jax.extend.core import Literal, subjaxprs
+from learners import KEY, PRESETS
 
 import jaxrl
 from jaxrl.core.errors import InputError
+from jaxrl.runs.loading import open_loop
 
 # The host reads these, and the tests of run folders, configs and Atari show each at work.
 ON_THE_HOST = jaxrl.Config.free_keys | {
@@ -40,7 +42,7 @@ CASES = [(preset, "agent.", {}) for preset in PRESETS.values()] + [
     ("ppo/cartpole", "network.", {"network.torso": None}),
     ("ppo/pong", ("network.torso", "network.layer_norm", "network.activation"), {}),
     ("ppo/pong", ("network.center_frames", "network.dtype", "total_steps"), {}),
-    ("ppo/pong", "env.", {"env.observation": None}),
+    ("ppo/pong", "env.", {"env.id": "Breakout-v5", "env.observation": None}),
     ("ppo/pong-frames", "env.observation", {"env.observation": "difference"}),
     ("a2c/cartpole", ("shards", "half_batches", "lag"), {}),
     ("ppo/duel", ("env.snapshot", "env.prioritized", "env.can_stay"), {}),
@@ -49,10 +51,19 @@ CASES = [(preset, "agent.", {}) for preset in PRESETS.values()] + [
 ]
 
 
+def outline(jaxpr):
+    """Its operations, shapes and constants. Printing a program takes longer than tracing it."""
+    for equation in jaxpr.eqns:
+        constants = [np.asarray(x.val).tobytes() for x in equation.invars if isinstance(x, Literal)]
+        options = [x for x in equation.params.values() if isinstance(x, int | float | np.dtype)]
+        yield equation.primitive.name, [x.aval for x in equation.outvars], constants, options
+    for inner in subjaxprs(jaxpr):
+        yield from outline(inner)
+
+
 def program(preset, overrides):
-    trainer = jaxrl.make_trainer(jaxrl.load_config(preset, overrides))
-    traced = jax.jit(lambda key: trainer.update(trainer.init(key))).trace(jax.random.key(0))
-    return re.sub(r"0x\w+", "", str(traced.jaxpr))
+    loop = open_loop(jaxrl.load_config(preset, overrides))
+    return list(outline(jax.make_jaxpr(lambda key: loop.update(loop.init(key)))(KEY).jaxpr))
 
 
 def another(config, key):
@@ -84,4 +95,5 @@ def test_every_key_changes_the_program_or_is_refused_as_unused(preset, prefix, c
             with pytest.raises(InputError, match=f"{key} does nothing with"):
                 jaxrl.load_config(preset, {key: value})
         elif value is not None:
-            assert program(preset, {key: value}) != usual, key
+            changed = program(preset, {key: value}) != usual
+            assert changed, key

@@ -10,6 +10,7 @@ from helpers import cli, fingerprints, signal_in_update, small_config
 import jaxrl
 from jaxrl.extensions.selfplay import standings
 from jaxrl.extensions.selfplay.matches import Match, Result, built_in_player, trained_player
+from jaxrl.training import evaluation
 
 KEY = jax.random.key(0)
 
@@ -21,8 +22,8 @@ def match(*words):
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
-def test_the_scripted_player_is_level_with_itself():
+def test_the_scripted_player_is_level_with_itself(monkeypatch):
+    monkeypatch.setattr(evaluation, "MAX_ENVS", 100)
     scripted = built_in_player("scripted")
     wins, losses, _ = Match(scripted, scripted, 800).play(KEY)[0]
     assert wins + losses > 300

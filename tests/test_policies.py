@@ -52,7 +52,7 @@ def test_predict_carries_a_memory_and_will_not_do_without():
 @pytest.mark.parametrize(
     ("frames", "cause"),
     [
-        (np.zeros((1, 42, 42, 4), np.float32), "not float32 .* scales bytes itself"),
+        (np.zeros((1, 42, 42, 4), np.float32), "not float32; the policy scales bytes itself"),
         (np.zeros((1, 42, 42, 4), np.int64), "should be uint8"),
         (np.zeros((1, 4, 42, 42), np.uint8), r"of shape \(N, 42, 42, 4\)"),
         (np.zeros((42, 42, 4), np.uint8), r"not uint8 of shape \(42, 42, 4\)"),
@@ -63,8 +63,12 @@ def test_frames_that_the_policy_would_misread_are_refused(frames, cause):
     policy = untrained("ppo/pong")
     with pytest.raises(ValueError, match=cause):
         policy.predict(frames)
-    with pytest.raises(ValueError, match=cause):
-        policy.act({}, jaxrl.TimeStep(frames, *[None] * 5), KEY)
+
+
+def test_act_refuses_scaled_frames_too():
+    timestep = jaxrl.TimeStep(np.zeros((1, 42, 42, 4)), *[None] * 5)
+    with pytest.raises(ValueError, match="should be uint8"):
+        untrained("ppo/pong").act({}, timestep, KEY)
 
 
 @pytest.mark.parametrize("backend", ["jax", "envpool"])

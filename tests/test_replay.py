@@ -104,7 +104,7 @@ def test_stacks_returns_and_priorities_match_the_model(length, capacity, n_step,
         assert replay.priorities[1] == pytest.approx(sum(priorities.values()), rel=1e-5)
 
 
-@pytest.mark.parametrize("protocol", atari.PROTOCOLS)
+@pytest.mark.parametrize("protocol", ["classic", "sticky"])
 @pytest.mark.slow
 def test_rebuilt_stacks_are_what_the_agent_saw(protocol, monkeypatch, short_generations):
     monkeypatch.setattr(atari, "MAX_GAME_STEPS", {"classic": 150, "sticky": 200}[protocol])

@@ -59,7 +59,6 @@ def test_a_stopped_run_ends_as_an_unbroken_one(preset, settings, kind, tmp_path,
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, short_generations, request):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     train = ["train", "ppo/pong", *words(BREAKOUT | {"total_steps": 3200}), "--out"]

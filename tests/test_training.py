@@ -56,6 +56,7 @@ def test_train_maps_over_keys_on_atari():
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_fifty_runs_leak_no_threads_or_memory():
     overrides = TINY_PONG | {"total_steps": 4, "env.num_envs": 1, "agent.rollout_length": 4}
     train, process = jaxrl.make_train(jaxrl.load_config("ppo/pong", overrides)), psutil.Process()

@@ -40,7 +40,7 @@ class Policy:
         self, memory: Tree, timestep: TimeStep, key: Key, greedy: bool = False
     ) -> tuple[jax.Array, Tree]:
         """The actions and the next memory. Unless greedy, as the agent's paper evaluates."""
-        _count_observations(timestep.obs, self._observation_spec)
+        _check_bytes(timestep.obs, self._observation_spec)
         return act_with(self.agent, self.weights, memory, timestep, key, greedy)
 
     def predict(self, observations: Tree, memory: Tree = None) -> dict[str, Any]:
@@ -53,6 +53,11 @@ class Policy:
         A network with a memory needs `memory`: `init_memory(n)` at the start of an episode, and
         after that the "memory" of the last result.
         """
+        if np.ndim(self.step):
+            raise InputError(
+                f"this policy is {np.size(self.step)} policies, from vmapped states: use it under "
+                "jax.vmap, or take one with jax.tree.map(lambda x: x[0], policy)"
+            )
         count = _count_observations(observations, self._observation_spec)
         if memory is None and self.config.network.memory != "none":
             raise InputError(
@@ -65,11 +70,6 @@ class Policy:
 
     @cached_property
     def _observation_spec(self) -> Tree:
-        if np.ndim(self.step):
-            raise InputError(
-                f"this policy is {np.size(self.step)} policies, from vmapped states: use it under "
-                "jax.vmap, or take one with jax.tree.map(lambda x: x[0], policy)"
-            )
         return build_env(self.config).observation_spec
 
     @cached_property
@@ -102,22 +102,32 @@ def _paths(tree: Tree) -> list[Any]:
     return [path for path, _ in jax.tree.leaves_with_path(tree)]
 
 
+def _check_bytes(observations: Tree, specs: Tree) -> None:
+    """A network scales bytes and nothing else, so it would misread frames of any other type."""
+    wanted = dict(jax.tree.leaves_with_path(specs))
+    for path, x in jax.tree.leaves_with_path(observations):
+        if path in wanted and np.dtype(wanted[path].dtype) == np.uint8 != jnp.result_type(x):
+            raise InputError(
+                f"observations should be uint8, not {jnp.result_type(x)}; "
+                "the policy scales bytes itself"
+            )
+
+
 def _count_observations(observations: Tree, specs: Tree) -> int:
     """Refuses what the network would take without a word, and misread."""
     if _paths(specs) != _paths(observations):
         like = "one array" if isinstance(specs, ArraySpec) else f"arrays like {specs}"
         raise InputError(f"observations should be {like}, not a {type(observations).__name__}")
+    _check_bytes(observations, specs)
     leaves = jax.tree.leaves(observations)
     for spec, x in zip(jax.tree.leaves(specs), leaves, strict=True):
         dtype, found = np.dtype(spec.dtype), jnp.result_type(x)
-        # Bytes are scaled and nothing else is, so only among wider types is the kind enough.
         alike = found.kind == dtype.kind and min(found.itemsize, dtype.itemsize) > 1
         shape = (*np.shape(leaves[0])[:1], *spec.shape)
         if not (alike or found == dtype) or np.shape(x) != shape or not np.ndim(x):
             expected = ", ".join(["N", *map(str, spec.shape)])
-            advice = "; the policy scales bytes itself" * (dtype == np.uint8 != found)
             raise InputError(
                 f"observations should be {dtype} of shape ({expected}), "
-                f"not {found} of shape {np.shape(x)}{advice}"
+                f"not {found} of shape {np.shape(x)}"
             )
     return len(leaves[0])

@@ -1,6 +1,7 @@
 """Calls to the host that work eagerly and under jit, scan and vmap."""
 
 import ctypes
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jaxrl.core.types import Tree
 
 _failures: list[Exception] = []
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
 _usual_modes = ctypes.create_string_buffer(128)  # Room for any platform's fenv_t.
 _libc.fegetenv(_usual_modes)
 

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -34,6 +34,7 @@ def task_ids(family: str) -> list[str]:
     return [id for id, (package, *_) in specs if package == f"envpool.{family}" and "/" not in id]
 
 
+@cache  # On Atari it loads the game.
 def task_spec(id: str) -> Any:
     return envpool.make_spec(id)
 

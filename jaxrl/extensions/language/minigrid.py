@@ -5,7 +5,7 @@ import re
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import ArraySpec, DiscreteSpec, Env
@@ -28,7 +28,13 @@ WORDS = (  # noqa: SIM905
 
 class Settings(PoolSettings):
     max_words: Annotated[Size, Field(le=128)] = 16
-    """The most words in a mission."""
+    """The most words in a mission. It is 80 by default for the tasks whose missions are long."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _room_for_long_missions(cls, values: dict[str, Any]) -> dict[str, Any]:
+        long = re.search("LockedRoom|MoveTwoAcross|Seq|SynthLoc|BossLevel", values["id"])
+        return {"max_words": 80} | values if long else values
 
 
 @functools.lru_cache(4096)

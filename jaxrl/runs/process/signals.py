@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -44,7 +45,11 @@ def held_signals() -> Iterator[StopRequest]:
         yield request
         return
     # A closed terminal, and SLURM's warning. Under nohup, the first should go on being ignored.
-    others = [x for x in (signal.SIGHUP, signal.SIGUSR1) if signal.getsignal(x) == signal.SIG_DFL]
+    others = [
+        x
+        for x in signal.Signals
+        if x.name in ("SIGHUP", "SIGUSR1") and signal.getsignal(x) == signal.SIG_DFL
+    ]
     previous = {
         x: signal.signal(x, request.handle) for x in (signal.SIGINT, signal.SIGTERM, *others)
     }
@@ -63,7 +68,7 @@ def _second_interrupt_ends() -> Iterator[None]:
     def listen() -> None:
         first = float("inf")
         while numbers := reader.recv(1):
-            if numbers[0] == signal.SIGINT:
+            if numbers[0] == signal.SIGINT and not hasattr(sys, "ps1"):  # A notebook must live on.
                 if time.monotonic() - first > SECONDS_BETWEEN_PRESSES:
                     say("interrupted again: ending without a save; earlier checkpoints are kept")
                     os._exit(128 + signal.SIGINT)

@@ -1,7 +1,6 @@
 """One writer to a folder at a time, also on a file system that has no locks."""
 
 import contextlib
-import fcntl
 import os
 import threading
 import time
@@ -25,10 +24,12 @@ def locked(folder: Path) -> Iterator[None]:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     with file, contextlib.ExitStack() as held:
         try:
+            import fcntl
+
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _in_use(folder) from None
-        except OSError:  # As on some mounts of Lustre and NFS.
+        except (OSError, ImportError):  # As on some mounts of Lustre and NFS, and on Windows.
             held.enter_context(_heartbeat(folder / LOCK))
         yield
 

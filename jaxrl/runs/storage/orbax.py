@@ -1,6 +1,6 @@
 """Flat dicts of arrays in Orbax's format, at any path.
 
-Orbax reads a path as a glob pattern, and TensorStore as a URL. So they are shown only a link.
+Orbax reads a path as a glob pattern, and TensorStore as a URL. So they get a link to an odd one.
 """
 
 import re
@@ -25,30 +25,35 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)
 
 
+def _is_plain(path: Path) -> bool:
+    return bool(re.fullmatch(r"(\w:)?[\w/.-]+", path.as_posix(), re.ASCII))
+
+
 @contextmanager
 def _plain_folder() -> Iterator[Path]:
-    usual = tempfile.gettempdir()
-    with tempfile.TemporaryDirectory(
-        dir=usual if re.fullmatch(r"[\w/.-]+", usual) else "/tmp"
-    ) as folder:
+    usual = Path(tempfile.gettempdir())
+    with tempfile.TemporaryDirectory(dir=usual if _is_plain(usual) else "/tmp") as folder:
         yield Path(folder)
 
 
 def save_arrays(path: Path, arrays: Arrays, read_back: bool = True) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _plain_folder() as folder:
-        (folder / "link").symlink_to(path.parent)
-        _checkpointer().save(folder / "link" / path.name, arrays)
+    if _is_plain(path):
+        _checkpointer().save(path, arrays)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _plain_folder() as folder:
+            (folder / "link").symlink_to(path.parent)
+            _checkpointer().save(folder / "link" / path.name, arrays)
     if read_back and load_arrays(path).keys() != arrays.keys():
         raise ValueError(f"{path.name} cannot be read back")
 
 
 def load_arrays(path: Path) -> Arrays:
-    entries = list(path.iterdir())
     # Saved at a path like a pattern, the process's own database was never merged into the whole.
-    if not (path / "manifest.ocdbt").exists():
-        entries += (path / "ocdbt.process_0").iterdir()
+    merged = (path / "manifest.ocdbt").exists()
+    if merged and _is_plain(path):
+        return {key: np.asarray(array) for key, array in _checkpointer().restore(path).items()}
     with _plain_folder() as folder:
-        for entry in entries:
+        for entry in [*path.iterdir(), *([] if merged else (path / "ocdbt.process_0").iterdir())]:
             (folder / entry.name).symlink_to(entry)
         return {key: np.asarray(array) for key, array in _checkpointer().restore(folder).items()}
