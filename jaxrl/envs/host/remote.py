@@ -110,6 +110,8 @@ def _end(line: Any, process: subprocess.Popen, scratch: str | None, files: set[P
     line.close()
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(SECONDS_TO_END)
+    if process.poll() is None:
+        files |= worker.shared_files(process.pid)
     with contextlib.suppress(ProcessLookupError):  # It has usually ended its group itself.
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
