@@ -2,6 +2,7 @@ import contextlib
 import ctypes.util
 import io
 import itertools
+import resource
 import signal
 import sys
 import warnings
@@ -194,3 +195,14 @@ def reusing_replicas():
         return new
 
     return replicas
+
+
+@contextlib.contextmanager
+def files_of_at_most(size):
+    """As on a full disk, a write past that fails, also in a process that this one starts."""
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)

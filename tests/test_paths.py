@@ -3,14 +3,20 @@
 import errno
 import fcntl
 import os
-import resource
-from contextlib import contextmanager
 
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from common import words
-from helpers import SMALL, cli, contents, fingerprints, signal_in_update, small_config
+from helpers import (
+    SMALL,
+    cli,
+    contents,
+    files_of_at_most,
+    fingerprints,
+    signal_in_update,
+    small_config,
+)
 
 import jaxrl
 from jaxrl.runs.storage import locks, orbax
@@ -59,17 +65,6 @@ def test_a_url_or_too_long_a_path_is_refused(finished_run, tmp_path, monkeypatch
 def test_a_folder_that_cannot_be_written_is_refused():
     status, _, err = cli(*TRAIN, "/proc/run" if os.path.isdir("/proc") else "/System/run")  # noqa: PTH112
     assert (status, "cannot write to" in err) == (2, True)
-
-
-@contextmanager
-def files_of_at_most(size):
-    """As on a full disk, a write past that fails, also in a process that this one starts."""
-    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 @pytest.mark.parametrize("name", ["play.mp4", "play.gif"])

@@ -90,7 +90,7 @@ class Pool:
 
         self._settings, self._remote = (
             settings,
-            Remote(build, engines=True, patience=SECONDS_TO_ANSWER + len(seeds)),
+            Remote(build, engine="vizdoom", patience=SECONDS_TO_ANSWER + len(seeds)),
         )
         self._counters = np.zeros((len(seeds), len(COUNTERS)))
         self.render = self._remote.render

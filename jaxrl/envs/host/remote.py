@@ -28,14 +28,14 @@ SECONDS_TO_END = 20  # The worker gives up on its pool before that, and cleans u
 class Remote:
     """Its pool needs `step(actions, slots)` and `render(slots)`, as envpool's have.
 
-    A pool with `engines` starts processes of its own, in a scratch folder. It would wait for ever
+    A pool with an `engine` starts processes of that name, in a scratch folder. It would wait for ever
     for one that has died, so that is an error here, as is no answer in `patience` seconds.
     """
 
     def __init__(
-        self, build: Callable[[], Any], engines: bool = False, patience: float = math.inf
+        self, build: Callable[[], Any], engine: str | None = None, patience: float = math.inf
     ) -> None:
-        self._engines, self._patience = engines, patience
+        self._engine, self._patience = engine, patience
         self._line, theirs = multiprocessing.Pipe()
         with theirs:
             program = [sys.executable, "-P", worker.__file__]
@@ -46,7 +46,7 @@ class Remote:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        scratch = tempfile.mkdtemp(prefix="jaxrl-") if engines else None
+        scratch = tempfile.mkdtemp(prefix="jaxrl-") if engine else None
         self._files: set[Path] = set()
         self._process = process
         self._end = weakref.finalize(self, _end, self._line, process, scratch, self._files)
@@ -78,7 +78,7 @@ class Remote:
 
     def _wait(self) -> None:
         began = time.monotonic()
-        while self._engines and not self._line.poll(1):
+        while self._engine and not self._line.poll(1):
             self._note_children()
             if not all(map(_is_alive, self._children)):
                 self._end()
@@ -86,13 +86,14 @@ class Remote:
             if time.monotonic() - began > self._patience:
                 self._end()
                 raise RunError(f"the game's engines have not answered for {self._patience:.0f} s")
-        if self._engines and not self._children:
+        if self._engine and not self._children:
             self._note_children()
 
     def _note_children(self) -> None:
         self._files |= worker.shared_files(self._process.pid)
         with contextlib.suppress(psutil.Error):
-            self._children.update(psutil.Process(self._process.pid).children())
+            children = psutil.Process(self._process.pid).children()
+            self._children.update(x for x in children if x.name() == self._engine)
 
     def render(self, slots: np.ndarray) -> np.ndarray:
         self._ask("render", slots)
