@@ -47,7 +47,7 @@ class PoolAsVecEnv(VecEnv):
 def _common(config: Any) -> dict[str, Any]:
     """A CnnPolicy is the Nature CNN, shared between actor and critic as ours is."""
     on_atari = isinstance(config.env, atari.Settings)
-    options = atari.PROTOCOLS[config.env.protocol] | {"reward_clip": True} if on_atari else {}
+    options = config.env.rules.pool_options() | {"reward_clip": True} if on_atari else {}
     pool = build_pool(config.env, list(range(config.env.num_envs)), **options)
     return {
         "policy": "CnnPolicy" if on_atari else "MlpPolicy",
@@ -62,7 +62,7 @@ def _on_policy(config: Any) -> dict[str, Any]:
     return _common(config) | {
         "n_steps": config.agent.rollout_length,
         "ent_coef": config.agent.entropy_coef,
-        "vf_coef": config.agent.value_coef,
+        "vf_coef": config.agent.value_coef / 2,  # Its value loss has no half.
         "max_grad_norm": config.agent.max_grad_norm,
     }
 
@@ -110,7 +110,12 @@ def _sac(library: Any, config: Any) -> Any:
     return library.SAC(**_off_policy(config), policy_kwargs=layers)
 
 
+def _td3(library: Any, config: Any) -> Any:
+    layers = {"net_arch": list(config.network.hidden_sizes)}
+    return library.TD3(**_off_policy(config), policy_kwargs=layers)
+
+
 def make_model(library: str, config: Any) -> Any:
     """`library` is "stable_baselines3", or "sbx", which has the same interface."""
-    make = {"a2c": _a2c, "ppo": _ppo, "dqn": _dqn, "sac": _sac}[config.agent.name]
+    make = {"a2c": _a2c, "ppo": _ppo, "dqn": _dqn, "sac": _sac, "td3": _td3}[config.agent.name]
     return make(import_module(library), config)

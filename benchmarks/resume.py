@@ -18,7 +18,7 @@ import psutil
 from common import command, describe_machine, rows, timed, words
 
 import jaxrl
-from jaxrl.envs.atari import MAX_GAME_STEPS
+from jaxrl.envs.atari_rules import FRAME_SKIP, MAX_GAME_FRAMES
 from jaxrl.envs.host.emulators import GENERATION_STEPS
 
 NUM_ENVS, ROLLOUT = 4, 100
@@ -68,7 +68,10 @@ def _share_outside_updates(folder: Path) -> float:
 def worst(scratch: Path, game: str) -> None:
     """For ppo/atari: the longest replay that a checkpoint can ask for, and one save."""
     config = jaxrl.load_config("ppo/atari", {"env.id": game})
-    env, longest = jaxrl.make_env(game, config.env.num_envs), GENERATION_STEPS + MAX_GAME_STEPS
+    env, longest = (
+        jaxrl.make_env(game, config.env.num_envs),
+        GENERATION_STEPS + MAX_GAME_FRAMES // FRAME_SKIP,
+    )
     snapshot = env.snapshot(env.reset(jax.random.key(0))[0])
     snapshot["steps"] = np.array(longest)
     shape = (env.num_envs, longest)

@@ -138,7 +138,7 @@ def limits(emulators: int = 0) -> Figures:
     settings = jaxrl.load_config("a2c/atari").env
     assert isinstance(settings, atari.Settings)
     count = max(emulators, settings.num_envs, 4 * (cores() or 1))
-    pool = pools.build_pool(settings, list(range(count)), **atari.PROTOCOLS[settings.protocol])
+    pool = pools.build_pool(settings, list(range(count)), **settings.rules.pool_options())
     pool.reset()
     actions = np.random.default_rng(0).integers(6, size=(300, count))
     emulating = _seconds(lambda: [pool.step(row)[1] for row in actions])

@@ -1,7 +1,9 @@
 """The arguments that the commands share, those of the extensions too."""
 
 import importlib
+import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +12,7 @@ from typer import Argument, Option
 from jaxrl.core.errors import InputError
 
 
-def _import_plugins(modules: list[str] | None) -> list[str] | None:
+def import_plugins(modules: list[str] | None) -> list[str] | None:
     """Takes a module's name, looking in the working directory too, or the path of a file."""
     for name in modules or []:
         path = Path(name)
@@ -34,7 +36,7 @@ Plugins = Annotated[
     Option(
         "--plugin",
         metavar="MODULE",
-        callback=_import_plugins,
+        callback=import_plugins,
         help="Import a module that registers an agent, network or environment.",
     ),
 ]
@@ -51,7 +53,7 @@ ProcessId = Annotated[int | None, Option(metavar="I", help="Which this one is, f
 Slurm = Annotated[bool, Option("--slurm", help="Take those three from srun's variables.")]
 
 
-def pairs(words: list[str] | None) -> dict[str, str]:
+def pairs(words: Sequence[str] | None) -> dict[str, str]:
     values: dict[str, str] = {}
     for word in words or []:
         key, equals, value = (part.strip() for part in word.partition("="))
@@ -60,3 +62,11 @@ def pairs(words: list[str] | None) -> dict[str, str]:
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         values[key] = value[1:-1] if quoted else value
     return values
+
+
+def sweep_axes(sweeps: Sequence[str] | None) -> dict[str, list[str]]:
+    """Reads each KEY=A,B. A value that is a list has brackets."""
+    axes = {key: re.split(r",(?![^\[]*\])", values) for key, values in pairs(sweeps).items()}
+    if len(axes) < len(sweeps or []):
+        raise InputError("--sweep names a key twice; give all its values at once, as in KEY=A,B")
+    return axes

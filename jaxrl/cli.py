@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import traceback
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +27,7 @@ from jaxrl.arguments import (
     Video,
     Which,
     pairs,
+    sweep_axes,
 )
 from jaxrl.config import load_any_config, load_config, override
 from jaxrl.config.changes import sweep_points
@@ -37,16 +37,17 @@ from jaxrl.config.files import describe, presets
 from jaxrl.core import extension
 from jaxrl.core.errors import InputError, RunError
 from jaxrl.reports import write_report
+from jaxrl.reports.references import ScoredBy
 from jaxrl.runs import launch
 from jaxrl.runs.assess import assess
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import screens
-from jaxrl.runs.policies import load_policies
+from jaxrl.runs.policies import load_policies, under_other_rules
 from jaxrl.runs.process import hosts
-from jaxrl.runs.process.allocator import keep_freed_memory
-from jaxrl.runs.process.compile_cache import keep_compiled_programs
+from jaxrl.runs.process.command import prepare_process
 from jaxrl.runs.process.display import say
 from jaxrl.runs.verify import verify as verify_run
+from jaxrl.suite import Grid, run_suite
 
 app = typer.Typer(
     help="Deep reinforcement learning for Atari as pure JAX functions.",
@@ -110,10 +111,7 @@ def train(
 ) -> None:
     """Train an agent, or go on with the run that this same command began."""
     config = load_config(source, pairs(overrides) | ({} if seeds is None else {"seeds": seeds}))
-    axes = {key: values.split(",") for key, values in pairs(sweep).items()}
-    if len(axes) < len(sweep or []):
-        raise InputError("--sweep names a key twice; give all its values at once, as in KEY=A,B")
-    points = sweep_points(config, axes)
+    points = sweep_points(config, sweep_axes(sweep))
     hosts.connect(coordinator, num_processes, process_id, slurm)
     _summarize(launch.start(config, out, points, devices))
 
@@ -141,6 +139,9 @@ def resume(
 @app.command("eval")
 def evaluate(
     folder: Folder,
+    rules: Annotated[
+        list[str] | None, Argument(metavar="[env.KEY=VALUE]...", help="Play under other rules.")
+    ] = None,
     episodes: Annotated[int, Option(min=1, max=10**6, help="For each seed.")] = 10,
     seeds: Seeds = None,
     eval_seed: EvalSeed = 0,
@@ -150,21 +151,27 @@ def evaluate(
         int | None, Option(min=1, max=2**31 - 1, help="Cut an episode at this length.")
     ] = None,
     video: Video = None,
+    video_scale: Annotated[int, Option(min=1, max=16, help="Enlarge the video.")] = 1,
     as_json: AsJson = False,
     plugin: Plugins = None,
 ) -> None:
     """Play whole episodes with a run's saved policies."""
-    run = RunFolder(folder)
-    config = run.config()
+    if video_scale > 1 and not video:
+        raise InputError("--video-scale does nothing without --video")
+    run, changes = RunFolder(folder), pairs(rules)
+    config = under_other_rules(run.config(), changes) if changes else run.config()
     config = config.replace({"eval_max_steps": max_steps or config.eval_max_steps})
     chosen = config.seeds if seeds is None else override(config, {"seeds": seeds}).seeds
-    result = assess(
-        load_policies(run, config, chosen, checkpoint), episodes, eval_seed, greedy, video
-    )
+    policies = load_policies(run, config, chosen, checkpoint)
+    result = assess(policies, episodes, eval_seed, greedy, video, video_scale)
+    if changes:
+        result["changes"] = {key: config.flat()[key] for key in changes}
     if as_json:
         print(json.dumps(result))
         return
     print(f"{config.env.id} at step {result['step']:,}, {result['actions']} actions")
+    if changes:
+        print("under other rules than in training:", *(f"{k}={x}" for k, x in changes.items()))
     for seed, played in result["seeds"].items():
         span = f"{min(played['returns']):g} to {max(played['returns']):g}"
         print(f"seed {seed}: mean {played['mean_return']:.2f} over {episodes} episodes ({span})")
@@ -194,14 +201,44 @@ def verify(
 
 
 @app.command()
+def suite(
+    words: Annotated[list[str], Argument(metavar="PRESET|FILE... [KEY=VALUE]...")],
+    out: Annotated[Path, Option(metavar="DIR", help="Each run is in DIR/LABEL/GAME/seed-N.")],
+    games: Annotated[
+        str | None,
+        Option(metavar="LIST", help="Or atari100k, atari5 or atari57; by default, the preset's."),
+    ] = None,
+    seeds: Annotated[str, Option(metavar="LIST", help="A run for each.")] = "0-2",
+    sweep: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="A run for each value of any key.")
+    ] = None,
+    jobs: Annotated[int, Option(min=1, metavar="N", help="Runs at once, on their own cores.")] = 1,
+    part: Annotated[str, Option(metavar="I/N", help="Every Nth run, from the Ith.")] = "0/1",
+    listed: Annotated[bool, Option("--list", help="Print the runs, and train none.")] = False,
+    plugin: Plugins = None,
+) -> None:
+    """Train every preset on every game and seed, or go on with that."""
+    grid = Grid(words, games, seeds, sweep or (), plugin or ())
+    if status := run_suite(grid, out, part, jobs, listed):
+        raise typer.Exit(status)
+
+
+@app.command()
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs, or folders of runs.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")],
+    score: Annotated[
+        ScoredBy | None,
+        Option(help="By default evaluation on Atari 100k and Procgen, and otherwise training."),
+    ] = None,
     last: Annotated[int, Option(min=1, metavar="N", help="A score's training episodes.")] = 100,
+    baselines: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A CSV file of more scores to show.")
+    ] = None,
     plugin: Plugins = None,
 ) -> None:
     """Write curves, tables and aggregate scores, by label and game."""
-    say(f"wrote {write_report(folders, out, last)}")
+    say(f"wrote {write_report(folders, out, last, score, baselines or ())}")
 
 
 for _commands in extension.each("commands"):
@@ -211,12 +248,10 @@ for _entry in app.registered_commands:  # Click would cut a long summary short.
     _entry.short_help = _entry.callback.__doc__
 
 
-def main() -> None:
-    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-    keep_compiled_programs()
-    keep_freed_memory()
+def main(arguments: list[str] | None = None) -> None:
+    prepare_process()
     try:
-        app(prog_name="jaxrl")
+        app(arguments, prog_name="jaxrl")
     except (InputError, RunError) as error:
         say(f"error: {error}")
         _fail(2 if isinstance(error, InputError) else 1)

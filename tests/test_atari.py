@@ -44,25 +44,23 @@ def test_rewards_are_clipped_and_the_raw_ones_kept():
     assert np.array_equal(steps.reward, np.sign(steps.info["raw_reward"]))
 
 
-def test_a_time_limit_ends_the_game_without_terminating(monkeypatch):
-    monkeypatch.setattr(atari, "MAX_GAME_STEPS", 10)
-    env = jaxrl.make_env("Pong-v5")
+def test_a_time_limit_ends_the_game_without_terminating():
+    env = jaxrl.make_env("Pong-v5", max_episode_steps=10)
     steps = steps_of(env, random_actions(env, 25))
     assert np.flatnonzero(steps.info["game_over"]).tolist() == [9, 20]
     assert np.array_equal(steps.last, steps.info["game_over"])
     assert (steps.discount == 1).all()
 
 
-def test_a_game_lost_on_its_last_allowed_step_terminates(monkeypatch):
-    def first_ending():
-        env = jaxrl.make_env("Breakout-v5", protocol="sticky")
+def test_a_game_lost_on_its_last_allowed_step_terminates():
+    def first_ending(limit=None):
+        env = jaxrl.make_env("Breakout-v5", protocol="sticky", max_episode_steps=limit)
         steps = steps_of(env, random_actions(env, 400))
         index = np.flatnonzero(steps.info["game_over"])[0]
         return int(index) + 1, steps.discount[index, 0]
 
     length, _ = first_ending()
-    monkeypatch.setattr(atari, "MAX_GAME_STEPS", length)
-    assert first_ending() == (length, 0)
+    assert first_ending(length) == (length, 0)
 
 
 def test_a_subset_of_actions_is_numbered_in_its_own_order():

@@ -10,6 +10,7 @@ from learners import KEY, PRESETS
 
 import jaxrl
 from jaxrl.core.errors import InputError
+from jaxrl.envs.atari_rules import Rules
 from jaxrl.runs.loading import open_loop
 
 # The host reads these, and the tests of run folders, configs and Atari show each at work.
@@ -20,6 +21,7 @@ ON_THE_HOST = jaxrl.Config.free_keys | {
     "deterministic",
     "env.protocol",
     "env.actions",
+    *(f"env.{rule}" for rule in Rules._fields),
 }
 OTHERS = {
     "env.id": "Acrobot-v1",

@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.envs import atari
 from jaxrl.replay import sum_tree
 from jaxrl.replay.buffer import Buffer, importance_weights, reprioritize
 
@@ -106,9 +105,11 @@ def test_stacks_returns_and_priorities_match_the_model(length, capacity, n_step,
 
 @pytest.mark.parametrize("protocol", ["classic", "sticky"])
 @pytest.mark.slow
-def test_rebuilt_stacks_are_what_the_agent_saw(protocol, monkeypatch, short_generations):
-    monkeypatch.setattr(atari, "MAX_GAME_STEPS", {"classic": 150, "sticky": 200}[protocol])
-    env = jaxrl.make_env("Breakout-v5", 4, protocol=protocol, frame_size=42)
+def test_rebuilt_stacks_are_what_the_agent_saw(protocol, short_generations):
+    limit = {"classic": 150, "sticky": 200}[protocol]
+    env = jaxrl.make_env(
+        "Breakout-v5", 4, protocol=protocol, frame_size=42, max_episode_steps=limit
+    )
     state, first = env.reset(KEY)
     actions = random_actions(env, 600)
     state, steps = play(env, state, actions)

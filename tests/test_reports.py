@@ -1,18 +1,18 @@
 import json
 import shutil
 
-import atari as suite
 import imageio.v3 as imageio
 import numpy as np
 import pytest
 import scipy.stats
 from common import rows, summary
-from helpers import cli, contents, signal_in_update
+from helpers import cli, contents
 
 import jaxrl
 from jaxrl.config.files import to_toml
-from jaxrl.reports import statistics
-from jaxrl.reports.figures import mean_curve
+from jaxrl.reports import figures, statistics
+from jaxrl.reports.analysis import Analysis
+from jaxrl.reports.curves import aggregate_curve, mean_curve
 from jaxrl.reports.references import ATARI_5, BASELINES
 from jaxrl.reports.results import read_groups
 from jaxrl.reports.statistics import estimate
@@ -20,19 +20,21 @@ from jaxrl.reports.statistics import estimate
 RNG = np.random.default_rng
 
 
-def write_run(folder, returns, status="finished", steps=1000, **settings):
+def write_run(folder, returns, status="finished", steps=1000, evaluations=(), **settings):
     """A run's folder with these returns for each seed, an episode every 100 steps."""
     settings = {key.replace("__", "."): value for key, value in settings.items()}
     config = jaxrl.load_config("ppo/atari", {"seeds": [*returns], "total_steps": 1000} | settings)
     folder.mkdir(parents=True)
     (folder / "config.toml").write_text(to_toml(config))
     record = {"format": 1, "starts": [{"step": 0, "total_steps": config.total_steps}]}
+    if "env.mode" in settings:
+        record["game"] = [config.env.id, str(config.env.rules)]
     (folder / "run.json").write_text(json.dumps(record))
     (folder / "summary.json").write_text(json.dumps({"status": status, "steps": steps}))
-    lines = [f"{s},{100 * i},{x},9\n" for s in returns for i, x in enumerate(returns[s], start=1)]
-    (folder / "episodes.csv").write_text(
-        "seed,step,episode_return,episode_length\n" + "".join(lines)
-    )
+    training = [(s, 100 * i, x) for s in returns for i, x in enumerate(returns[s], start=1)]
+    for name, episodes in {"episodes.csv": training, "evaluations.csv": evaluations}.items():
+        lines = "".join(f"{seed},{step},{x},9\n" for seed, step, x in episodes)
+        (folder / name).write_text("seed,step,episode_return,episode_length\n" + lines)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 1), (5, 3), (4, 5)])
@@ -68,6 +70,7 @@ def test_atari_5_follows_its_formula():
     assert statistics.atari_5(scores) == pytest.approx((100**0.8974 - 1) / 100)
 
 
+@pytest.mark.slow
 def test_a_report_has_scores_aggregates_and_pictures(tmp_path):
     runs, out = tmp_path / "runs", tmp_path / "out"
     for game in [*ATARI_5, "Pong-v5"]:
@@ -89,7 +92,13 @@ def test_a_report_has_scores_aggregates_and_pictures(tmp_path):
     assert values["p", "Atari-5"] == pytest.approx((26**0.9653 - 1) / 100)
     [pair] = rows(out / "improvement.csv")
     assert (pair["other"], pair["games"], pair["probability"]) == ("poor", "6", "1.0")
-    assert "| *CleanRL DQN* | classic | 10,000,000 |  | 20.25 |" in (out / "report.md").read_text()
+    assert values["p", "mean"] == pytest.approx(0.25)
+    assert values["p", "optimality gap"] == pytest.approx(0.75)
+    assert values["g", "optimality gap"] == pytest.approx(0)
+    assert "*CleanRL" not in (out / "report.md").read_text()
+    assert r"{good \$\_\textbar{}} & 6 & 1.500" in (out / "aggregates.tex").read_text()
+    assert "{Pong} & $-$20.7 & 14.6 & 32.2 & $-$11.9" in (out / "scores.tex").read_text()
+    assert (out / "aggregate-curves.pdf").read_bytes().startswith(b"%PDF")
     assert all(
         imageio.imread(out / f"{x}.png").std() > 5 for x in ("curves", "aggregates", "profiles")
     )
@@ -99,7 +108,7 @@ def test_a_curve_averages_seeds_and_leaves_out_what_a_kill_left_behind(tmp_path)
     write_run(tmp_path / "run", {0: [0, 2, 1000], 1: [4, 10]}, "stopped", steps=250)
     with (tmp_path / "run" / "episodes.csv").open("a") as file:
         file.write("1,30")
-    steps, curve = mean_curve(read_groups([tmp_path])["ppo/atari"]["Pong-v5"])
+    steps, curve = mean_curve(read_groups([tmp_path], 100, None).groups["ppo/atari"]["Pong-v5"])
     assert (steps[0], steps[-1]) == (100, 250)
     assert (curve.value[0], curve.value[-1], curve.low[-1], curve.high[-1]) == (2, 4, 1, 7)
 
@@ -112,7 +121,7 @@ def test_a_curve_averages_seeds_and_leaves_out_what_a_kill_left_behind(tmp_path)
         ({1: [1]}, {"total_steps": 2000}, "unequal budgets"),
         ({1: [1]}, {"status": "stopped", "steps": 500}, "unequal budgets"),
         ({0: [1]}, {}, "seed 0 twice"),
-        ({1: []}, {}, "no episode"),
+        ({1: [1]}, {"env__mode": 1}, "classic mode=1"),
     ],
 )
 def test_what_cannot_be_pooled_is_refused(returns, other, cause, tmp_path):
@@ -142,6 +151,11 @@ def test_a_report_of_a_real_run_replaces_only_its_own_files(finished_run, tmp_pa
     expected = {seed: x["recent_return"] for seed, x in summary(finished_run)["seeds"].items()}
     assert scores == pytest.approx(expected)
 
+    older = shutil.copytree(tmp_path / "a", tmp_path / "older")
+    mark, _, rest = (older / "report.md").read_text().split("\n", 2)
+    (older / "report.md").write_text(f"{mark}\n{rest}")
+    assert "curves.pdf is not from jaxrl report" in cli(*report, older).err
+
     theirs = shutil.copytree(tmp_path / "a", tmp_path / "b")
     (theirs / "report.md").write_text("My own notes")
     before = contents(theirs)
@@ -150,22 +164,98 @@ def test_a_report_of_a_real_run_replaces_only_its_own_files(finished_run, tmp_pa
     assert "no run of an agent" in cli("report", theirs, "--out", tmp_path / "c").err
 
 
-def test_the_parts_of_a_suite_cover_it_once(capsys):
-    for part in range(4):
-        words = f"ppo/pong dqn/atari --games atari57 --out x --list --part {part}/4"
-        assert suite.main(words.split()) == 0
-    folders = capsys.readouterr().out.split()
-    assert len(folders) == len(set(folders)) == 2 * 57 * 3
+@pytest.fixture
+def undrawn(monkeypatch):
+    monkeypatch.setattr(figures, "files", lambda analysis: {})
+
+
+def reported(folder, *words):
+    status, _, err = cli("report", folder, "--out", folder / "out", *words)
+    assert status == 0, err
+    return rows(folder / "out" / "scores.csv"), (folder / "out" / "report.md").read_text(), err
+
+
+def write_100k(folder, game, score):
+    settings = {"env__id": game, "env__protocol": "atari100k", "eval_every": 50_000}
+    evaluations = [(0, 50_000, -99), (0, 100_000, score - 1), (0, 100_000, score + 1)]
+    write_run(
+        folder, {0: [0.00123]}, "finished", 100_000, evaluations, total_steps=100_000, **settings
+    )
+
+
+def test_atari_100k_is_scored_by_its_last_evaluation_beside_those_of_its_budget(tmp_path, undrawn):
+    write_100k(tmp_path / "a", "Pong", 7)
+    [row], page, _ = reported(tmp_path)
+    assert (row["score"], row["scored_by"]) == ("7.0", "evaluation")
+    assert "| *SPR* | atari100k | 100,000 |  | evaluation | -5.40 |" in page
+    assert "*Dopamine" not in page
+    [row], page, _ = reported(tmp_path, "--score", "training")
+    assert row["scored_by"] == "training"
+    assert "| training | 0.00123 |" in page
+
+
+def test_a_users_baselines_join_the_aggregates_only_with_every_game(tmp_path, undrawn):
+    for game in ("Pong", "Boxing"):
+        write_100k(tmp_path / game, game, 1)
+    header = "\ufeffagent, env, steps, protocol, scored_by, score\r\n"
+    lines = [("Whole", "pong", 14.6), ("Whole", "Boxing-v5", 12.1), ("Part", "Pong-v5", 3)]
+    file = tmp_path / "mine.csv"
+    file.write_text(
+        header + "".join(f"{a},{g},100k,atari100k,training,{x}\r\n" for a, g, x in lines)
+    )
+    _, page, _ = reported(tmp_path, "--baselines", file)
+    assert "| *Part* | atari100k | 100,000 |  | training | 3.00 |" in page
+    means = {
+        x["label"]: x["value"]
+        for x in rows(tmp_path / "out" / "published-aggregates.csv")
+        if x["statistic"] == "mean"
+    }
+    assert float(means["Whole"]) == pytest.approx(1)
+    assert "Part" not in means
+
+    file.write_text(header + "Mine,Pong,1M,sticky,training,3")
+    assert "no row of" in reported(tmp_path, "--baselines", file)[2]
+    file.write_text(header + "Mine,Pong,1M,sticky,training,3,5")
+    assert (
+        "row 1 has more cells"
+        in cli("report", tmp_path, "--out", tmp_path, "--baselines", file).err
+    )
+
+
+def test_a_seed_without_an_episode_is_named_and_the_rest_reported(tmp_path, undrawn):
+    write_run(tmp_path / "a", {0: [1], 1: []})
+    scores, page, err = reported(tmp_path)
+    assert [row["seed"] for row in scores] == ["0"]
+    assert "seed 1 of" in page
+    assert "seed 1 of" in err
+    assert (
+        "no run has a score"
+        in cli("report", tmp_path, "--out", tmp_path, "--score", "evaluation").err
+    )
+
+
+def test_the_curve_by_seconds_follows_each_runs_clock(tmp_path):
+    write_run(tmp_path / "a", {0: [14.6] * 10})
+    (tmp_path / "a" / "metrics.csv").write_text("seed,step,seconds\n0,50,20\n0,1000,39\n")
+    games = read_groups([tmp_path], 100, None).groups["ppo/atari"]
+    seconds, curve = aggregate_curve(games, "seconds")
+    np.testing.assert_allclose(curve.value, seconds >= 21)
+
+
+def test_an_interval_is_drawn_at_its_own_width(tmp_path):
+    write_run(tmp_path / "a", {0: [-20.7], 1: [14.6]})
+    figure = figures.aggregates(Analysis(read_groups([tmp_path], 100, None), {}, 100))
+    [bar] = figure.axes[0].patches
+    assert (bar.get_x(), bar.get_width(), bar.get_edgecolor()[3]) == pytest.approx((0, 1, 0))
 
 
 @pytest.mark.slow
-def test_a_stopped_suite_goes_on_and_can_be_reported(tmp_path):
-    settings = "total_steps=1024 env.num_envs=2 env.frame_size=16 network.torso=mlp"
-    words = [*f"ppo/pong {settings} --games breakout --seeds 0,1 --out".split(), str(tmp_path)]
-    with signal_in_update(6), pytest.raises(SystemExit, match="143"):
-        suite.main(words)
-    first = contents(tmp_path / "ppo-pong/Breakout-v5/seed-0")
-    assert suite.main(words) == 0
-    assert contents(tmp_path / "ppo-pong/Breakout-v5/seed-0") == first
-    assert cli("report", tmp_path, "--out", tmp_path / "report").status == 0
-    assert [row["steps"] for row in rows(tmp_path / "report" / "scores.csv")] == ["1024"] * 2
+def test_a_wrapped_game_keeps_its_normalised_score(tmp_path, undrawn):
+    def wrapped(settings):
+        return jaxrl.make_env("Pong", settings.num_envs, observation="ram", max_episode_steps=9)
+
+    config = jaxrl.load_config("a2c/cartpole", {"total_steps": 400})
+    jaxrl.run(config, env=wrapped, out=tmp_path / "run")
+    [row], _, _ = reported(tmp_path)
+    assert (row["game"], row["protocol"]) == ("Pong-v5", "classic max_episode_steps=9")
+    assert float(row["human_normalized"]) == pytest.approx(20.7 / 35.3)

@@ -15,7 +15,7 @@ from jaxrl.agents.common.objectives import Changes
 from jaxrl.agents.common.off_policy import Algorithm, Learn, Minibatch, make_off_policy
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, DiscreteSpec, Env, Explore, Key, Metrics, TimeStep, Tree
-from jaxrl.core.values import Fraction, NonNegative
+from jaxrl.core.values import Fraction, NonNegative, Size
 from jaxrl.networks.distributions import Categorical
 from jaxrl.networks.model import check_actions
 
@@ -29,6 +29,8 @@ class DDPGSettings(ActorCriticsSettings):
     """The deviation of each step's new noise."""
     ou_theta: Fraction = 0.15
     """The share of Ornstein-Uhlenbeck noise that fades in a step."""
+    actor_period: Size = 1
+    """Gradient steps of the critics for each of the actor."""
 
     def unused_keys(self) -> dict[str, str]:
         return super().unused_keys() | (
@@ -63,7 +65,12 @@ def ddpg(settings: DDPGSettings, parts: ActorCritics, discrete: bool) -> Algorit
             q = parts.critics.apply(state.params["critics"], batch.obs, action)
             return (LOGIT_PENALTY * (outputs**2).mean() if discrete else 0) - q.mean(), None
 
-        state, actor_loss, _ = parts.gradient_step(state, "actor", loss, minibatch, batch.obs)
+        def improve_actor(carry: Tree) -> tuple[ActorCriticsState, jax.Array]:
+            state, value, _ = parts.gradient_step(carry[0], "actor", loss, minibatch, batch.obs)
+            return state, value * settings.actor_period  # The steps between log 0.
+
+        skipped = state, jnp.zeros_like(metrics["critic_loss"])
+        state, actor_loss = minibatch.every(settings.actor_period, improve_actor, skipped)
         return parts.move_targets(state, minibatch), metrics | {"actor_loss": actor_loss}, error
 
     return with_noisy_actor(settings, parts, learn, discrete)

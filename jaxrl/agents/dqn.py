@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -37,14 +37,20 @@ class DQNSettings(ReplaySettings, EpsilonSettings):
     """The online network chooses the next action, and the target network values it."""
     dueling: bool = False
     """An action's value is the state's, plus a centred advantage."""
+    split_streams: bool = False
+    """The value and the advantages each read their own half of the torso's features."""
     noisy: bool = False
     """Learned noise on every dense layer takes the place of epsilon."""
+    noisy_evaluation: bool = False
+    """Evaluation keeps that noise."""
     atoms: Size = 1
     """Outputs for each action. Above 1, they are C51's distribution over that many returns."""
     min_value: Real = -10.0
     """The lowest of those returns."""
     max_value: Real = 10.0
     """The highest of those returns."""
+    priority_by: Literal["kl", "cross_entropy"] = "kl"
+    """What counts as C51's error for a priority."""
     average_decay: OptionalFraction = None
     """Evaluate an average of the weights, which keeps this share at each gradient step."""
 
@@ -58,6 +64,13 @@ class DQNSettings(ReplaySettings, EpsilonSettings):
         unused = super().unused_keys()
         if self.atoms == 1:
             unused |= dict.fromkeys(("agent.min_value", "agent.max_value"), "agent.atoms")
+            unused["agent.priority_by"] = "agent.atoms"
+        if not self.prioritized:
+            unused["agent.priority_by"] = "agent.prioritized"
+        if not self.dueling:
+            unused["agent.split_streams"] = "agent.dueling"
+        if not self.noisy:
+            unused["agent.noisy_evaluation"] = "agent.noisy"
         if self.noisy:
             unused |= {f"agent.epsilon_{end}": "agent.noisy" for end in ("start", "end", "steps")}
         return unused
@@ -91,7 +104,9 @@ def dqn_loss(settings: DQNSettings, learner: Learner, batch: Transitions) -> Met
     atoms = support(settings)
     returns = losses.td_target(batch.reward, batch.discount, jnp.broadcast_to(atoms, best_t.shape))
     target = losses.categorical_projection(returns, jax.nn.softmax(best_t), atoms)
-    return {"loss": losses.categorical_loss(q_tm1, target), "q": expected_values(settings, q_tm1)}
+    kl = losses.categorical_loss(q_tm1, target)
+    error = kl if settings.priority_by == "kl" else optax.softmax_cross_entropy(q_tm1, target)
+    return {"loss": kl, "error": error, "q": expected_values(settings, q_tm1)}
 
 
 def dqn(
@@ -114,7 +129,9 @@ def dqn(
     ) -> tuple[jax.Array, Tree]:
         noise_key, action_key = jax.random.split(key)
         training = explore == Explore.TRAINING
-        params = perturb(policy["online"], noise_key) if training else _evaluated(policy)
+        params = policy["online"] if training else _evaluated(policy)
+        if training or (explore and settings.noisy_evaluation):
+            params = perturb(params, noise_key)
         q = q_values(model.apply(params, timestep.obs))
         epsilon = 0.0 if training and settings.noisy else settings.epsilon(step, explore)
         return epsilon_greedy(q, epsilon, action_key), memory
@@ -163,7 +180,7 @@ def _evaluated(policy: Tree) -> Tree:
 
 def make(config: Config[DQNSettings], env: Env, changes: Changes) -> Agent:
     settings = config.agent
-    model = make_q_model(config, env, settings.atoms, settings.dueling)
+    model = make_q_model(config, env, settings.atoms, settings.dueling, settings.split_streams)
     adam = make_optimizer(config, optax.scale_by_adam(eps=settings.adam_epsilon))
     objective = changes.objective(partial(dqn_loss, settings))
     q_values = changes.q_values or partial(expected_values, settings)

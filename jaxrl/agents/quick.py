@@ -56,7 +56,7 @@ class QuickSettings(DQNSettings):
         return self
 
     def unused_keys(self) -> dict[str, str]:
-        keys = ("agent.noisy", "agent.average_decay")
+        keys = ("agent.noisy", "agent.average_decay", "agent.priority_by")
         return super().unused_keys() | dict.fromkeys(keys, "agent.name")
 
     def returns_at(self, step: jax.Array) -> tuple[Scalar, jax.Array]:
@@ -111,7 +111,7 @@ def acting_by_the_target(
 
 def make(config: Config[QuickSettings], env: Env, changes: Changes) -> Agent:
     settings = config.agent
-    model = make_q_model(config, env, settings.atoms, settings.dueling)
+    model = make_q_model(config, env, settings.atoms, settings.dueling, settings.split_streams)
     adam = make_optimizer(config, optax.scale_by_adam(eps=settings.adam_epsilon))
     objective = changes.objective(partial(histogram_loss, settings))
     q_values = changes.q_values or partial(expected_values, settings)

@@ -1,7 +1,10 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxrl import losses
 from jaxrl.agents.common.actor_critics import (
@@ -12,13 +15,14 @@ from jaxrl.agents.common.actor_critics import (
 )
 from jaxrl.agents.common.objectives import Changes
 from jaxrl.agents.common.off_policy import Algorithm, Minibatch, make_off_policy
+from jaxrl.agents.common.optimizers import make_optimizer
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, Env, Explore, Key, Metrics, TimeStep, Tree
-from jaxrl.core.values import Positive, Real
+from jaxrl.core.values import OptionalNonNegative, Positive, Real
 from jaxrl.networks.distributions import Gaussian
 from jaxrl.networks.model import check_actions
 
-LOG_STD_RANGE = (-20, 2)
+CLIPPED_LOG_STD, SQUASHED_LOG_STD = (-20, 2), (-5, 2)
 
 
 class SACSettings(ActorCriticsSettings):
@@ -26,6 +30,10 @@ class SACSettings(ActorCriticsSettings):
     """The first weight of the entropy."""
     entropy_per_action: Real = -1.0
     """The target entropy, for each dimension of an action."""
+    temperature_learning_rate: OptionalNonNegative = None
+    """The temperature's own rate; learning_rate, if unset."""
+    squash_log_std: bool = False
+    """A tanh holds the log deviation within (-5, 2). Otherwise it is clipped to (-20, 2)."""
 
 
 def sac(settings: SACSettings, parts: ActorCritics) -> Algorithm:
@@ -34,7 +42,10 @@ def sac(settings: SACSettings, parts: ActorCritics) -> Algorithm:
 
     def gaussian(actor: Tree, obs: Tree) -> Gaussian:
         mean, log_std = jnp.split(parts.actor.apply(actor, obs), 2, -1)
-        return Gaussian(mean, jnp.clip(log_std, *LOG_STD_RANGE))
+        if not settings.squash_log_std:
+            return Gaussian(mean, jnp.clip(log_std, *CLIPPED_LOG_STD))
+        low, high = SQUASHED_LOG_STD
+        return Gaussian(mean, low + (high - low) * (jnp.tanh(log_std) + 1) / 2)
 
     def sample(
         actor: Tree, memory: Tree, timestep: TimeStep, key: Key, step: jax.Array, explore: Explore
@@ -73,4 +84,8 @@ def sac(settings: SACSettings, parts: ActorCritics) -> Algorithm:
 def make(config: Config[SACSettings], env: Env, changes: Changes) -> Agent:
     check_actions(config, env, discrete=False)
     parts = make_actor_critics(config, env, changes, critics=2, outputs_per_action=2)
+    adam = make_optimizer(
+        config, optax.scale_by_adam(), rate=config.agent.temperature_learning_rate
+    )
+    parts = replace(parts, optimizers=parts.optimizers | {"log_temperature": adam})
     return make_off_policy(config, env, changes).agent(sac(config.agent, parts))

@@ -16,7 +16,6 @@ from jaxrl.networks.model import check_actions
 class TD3Settings(ddpg.DDPGSettings):
     target_period: Size = 2
     actor_period: Size = 2
-    """Gradient steps of the critics for each of the actor."""
     target_noise: NonNegative = 0.2
     """The deviation of the noise that smooths the next action."""
     target_noise_clip: NonNegative = 0.5

@@ -291,7 +291,8 @@ class Config(RunSettings, Generic[AgentT]):
 
     def unused_keys(self) -> dict[str, str]:
         no_target = {"target_by": "target_return"} if self.target_return is None else {}
-        return self.env.unused_keys() | self.agent.unused_keys() | no_target
+        tables = self.env.unused_keys() | self.agent.unused_keys() | self.network.unused_keys()
+        return tables | no_target
 
     @property
     def env_parts(self) -> int:

@@ -90,6 +90,13 @@ def _unmoved(state: Tree, policy: Tree) -> Tree:
     return state
 
 
+class GameIdentity(NamedTuple):
+    """What scores are scores of."""
+
+    id: str
+    rules: str = ""
+
+
 class Env(NamedTuple):
     """A batch of environments.
 
@@ -116,6 +123,7 @@ class Env(NamedTuple):
     sync: Callable[[Tree, Tree], Tree] = _unmoved
     opponents: tuple[str, ...] = ()  # The names that `info["opponent"]` is an index into.
     action_names: tuple[str, ...] = ()  # A name for each action, where the game has them.
+    game: GameIdentity | None = None  # A wrapper that keeps it is reported as that game.
 
     def __hash__(self) -> int:
         """So that it can be a static argument of `jit`, even with a dictionary for a spec."""

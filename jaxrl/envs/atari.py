@@ -1,4 +1,4 @@
-"""Atari games in the standard protocols."""
+"""Atari games on envpool's emulators."""
 
 import warnings
 from collections.abc import Callable
@@ -9,12 +9,13 @@ import numpy as np
 from pydantic import Field, PrivateAttr, model_validator
 
 from jaxrl.core.errors import InputError
-from jaxrl.core.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.core.types import ArraySpec, DiscreteSpec, Env, GameIdentity
 from jaxrl.core.values import AS_LIST, DISTINCT, OR_NONE, Index, Integer
 from jaxrl.envs import silhouettes
+from jaxrl.envs.atari_rules import RuleSettings
 from jaxrl.envs.host.bridge import bridge
 from jaxrl.envs.host.emulators import Fields, Simulator
-from jaxrl.envs.host.pools import PoolSettings, build_pool, task_spec
+from jaxrl.envs.host.pools import build_pool, task_spec
 
 FRAME_SIZE = 84
 STACK = 4
@@ -29,30 +30,7 @@ WITHOUT_FIRE = (  # noqa: SIM905
     "Asterix CrazyClimber Freeway Frogger JourneyEscape Koolaid KungFuMaster LostLuggage MsPacman "
     "Pacman Skiing Surround Tutankham"
 ).split()
-MAX_GAME_STEPS = 27_000  # 108,000 frames.
-PROTOCOLS: dict[str, dict[str, Any]] = {
-    # Mnih et al. 2015, with the FIRE at each reset that OpenAI Baselines added.
-    "classic": {
-        "repeat_action_probability": 0.0,
-        "noop_max": 30,
-        "use_fire_reset": True,
-        "episodic_life": True,
-    },
-    # Kaiser et al. 2020, as the published runs of the benchmark play it.
-    "atari100k": {
-        "repeat_action_probability": 0.0,
-        "noop_max": 30,
-        "use_fire_reset": False,
-        "episodic_life": True,
-    },
-    # Machado et al. 2018. For envpool, noop_max=1 is no random start, and 0 is undefined.
-    "sticky": {
-        "repeat_action_probability": 0.25,
-        "noop_max": 1,
-        "use_fire_reset": False,
-        "episodic_life": False,
-    },
-}
+FRAMES_PER_SECOND = 60
 RAM = ArraySpec((128,), np.uint8)
 INFO = {"raw_reward": ArraySpec(()), "game_over": ArraySpec((), np.bool_), "ram": RAM}
 HALF_SCREEN = (105, silhouettes.SIZE, 2)
@@ -60,14 +38,13 @@ COURT = slice(17, 17 + silhouettes.SIZE)  # Its rows between Pong's walls.
 FrameSize = Annotated[Integer, Field(ge=8, le=160)]
 
 
-class Settings(PoolSettings):
-    protocol: Literal["classic", "sticky", "atari100k"] = "classic"
-    """The rules: classic has random starts and ends an episode with each life; sticky
-    repeats a quarter of the actions; atari100k is classic without FIRE at a reset."""
+class Settings(RuleSettings):
     observation: Literal["pixels", "ram", "pair", "difference"] = "pixels"
-    """A stack of four grey frames, the 128 bytes of RAM, or silhouettes of the last two frames."""
+    """A stack of four frames, the 128 bytes of RAM, or silhouettes of the last two frames."""
     frame_size: FrameSize = FRAME_SIZE
     """The height and width of the frames."""
+    grayscale: bool = True
+    """With false, the frames are in colour, and a stack is [height, width, 3, 4]."""
     actions: Annotated[Annotated[tuple[Index, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
     """A subset of the game's actions, such as 2,3."""
 
@@ -80,9 +57,16 @@ class Settings(PoolSettings):
 
     @model_validator(mode="after")
     def _frames_are_seen(self) -> "Settings":
+        seen = "RAM" if self.observation == "ram" else f"a {self.observation}"
         if self.observation != "pixels" and self.frame_size != FRAME_SIZE:
-            seen = "RAM" if self.observation == "ram" else f"a {self.observation}"
             raise ValueError(f"env.frame_size does nothing for {seen}: leave it at {FRAME_SIZE}")
+        if self.observation != "pixels" and not self.grayscale:
+            raise ValueError(f"env.grayscale does nothing for {seen}: leave it true")
+        if self.observation != "ram" and self.frame_skip == 1:
+            raise ValueError(
+                "env.frame_skip = 1 needs env.observation = ram: without a second frame to pool, "
+                "envpool smears each screen over all that follow"
+            )
         return self
 
 
@@ -133,6 +117,12 @@ def _pair(fields: Fields) -> np.ndarray:
     return silhouettes.against(grey, sample[:, None, None, sample.shape[1] // 2])
 
 
+def _in_color(fields: Fields) -> np.ndarray:
+    """envpool gives each frame's three colours in turn."""
+    channels = fields["obs"]
+    return channels.reshape(*channels.shape[:-1], STACK, 3).swapaxes(-1, -2)
+
+
 def _view(settings: Settings) -> tuple[tuple[int, ...], ArraySpec, Callable[[Fields], np.ndarray]]:
     """The stack that envpool should draw, the observation, and how the one becomes the other."""
     stack, square = (settings.frame_size, settings.frame_size, STACK), (silhouettes.SIZE,) * 2
@@ -143,11 +133,24 @@ def _view(settings: Settings) -> tuple[tuple[int, ...], ArraySpec, Callable[[Fie
         return HALF_SCREEN, spec, lambda fields: silhouettes.difference(_pair(fields))
     if settings.observation == "ram":
         return stack, RAM, itemgetter("ram")
+    if not settings.grayscale:
+        return stack, ArraySpec((*stack[:2], 3, STACK), np.uint8, stacked=True), _in_color
     return stack, ArraySpec(stack, np.uint8, stacked=True), itemgetter("obs")
 
 
+def _count_actions(settings: Settings) -> int:
+    try:
+        return int(task_spec(settings.id, **settings.rules.variant()).action_space.n)
+    except RuntimeError as error:
+        keys = [key for key in ("mode", "difficulty") if getattr(settings, key) is not None]
+        if not keys:
+            raise
+        asked = " with ".join(f"env.{key} = {getattr(settings, key)}" for key in keys)
+        raise InputError(f"{settings.id} has no {asked}: {error}") from None
+
+
 def make(settings: Settings) -> Env:
-    available = task_spec(settings.id).action_space.n
+    rules, available = settings.rules, _count_actions(settings)
     actions = np.array(settings.actions or range(available))
     if actions.max() >= available:
         raise InputError(f"env.actions: {settings.id} has only the actions 0 to {available - 1}")
@@ -158,24 +161,29 @@ def make(settings: Settings) -> Env:
             stacklevel=1,
         )
     (height, width, frames), observation, observe = _view(settings)
-    options = PROTOCOLS[settings.protocol] | {
+    options = rules.pool_options() | {
         "img_height": height,
         "img_width": width,
         "stack_num": frames,
-        "max_episode_steps": MAX_GAME_STEPS,
+        "gray_scale": settings.grayscale,
     }
 
     def read(*results: Any) -> Fields:
         fields = decode(*results)
-        return fields | {"obs": observe(fields)}
+        reward = fields["reward" if rules.reward_clip else "raw_reward"]
+        return fields | {"obs": observe(fields), "reward": reward}
 
     def build(seeds: list[int]) -> Any:
-        if not (settings._evaluating and options["episodic_life"]):
+        if not (settings._evaluating and rules.episodic_life):
             return build_pool(settings, seeds, **options)
         whole_games = build_pool(settings, seeds, **options | {"episodic_life": False})
-        fires = options["use_fire_reset"] and game not in WITHOUT_FIRE
+        fires = rules.fire_reset and (rules.full_action_space or game not in WITHOUT_FIRE)
         return Lives(whole_games, len(seeds), FIRE if fires else NOOP)
 
     simulator = Simulator(build, read, actions.take)
     env = bridge(simulator, settings.num_envs, observation, DiscreteSpec(len(actions)), INFO)
-    return env._replace(steps_per_second=15, action_names=tuple(map(str, actions)))
+    return env._replace(
+        steps_per_second=FRAMES_PER_SECOND / rules.frame_skip,
+        action_names=tuple(map(str, actions)),
+        game=GameIdentity(settings.id, str(rules)),
+    )

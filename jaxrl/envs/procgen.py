@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from jaxrl.core.errors import InputError
-from jaxrl.core.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.core.types import ArraySpec, DiscreteSpec, Env, GameIdentity
 from jaxrl.core.values import Integer
 from jaxrl.envs import control
 from jaxrl.envs.host.bridge import bridge
@@ -18,6 +18,10 @@ from jaxrl.envs.host.pools import PoolSettings, build_pool, task_spec
 class Settings(PoolSettings):
     levels: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
     """How many levels to train on; 0 is all. Evaluation plays all."""
+
+    @property
+    def rules(self) -> str:
+        return f"levels={self.levels}"
 
     def for_evaluation(self) -> Self:
         return self.model_copy(update={"levels": 0})
@@ -36,4 +40,4 @@ def make(settings: Settings) -> Env:
         ) from None
     simulator = Simulator(partial(build_pool, settings, num_levels=settings.levels), _decode)
     env = bridge(simulator, settings.num_envs, ArraySpec((64, 64, 3), np.uint8), actions, {})
-    return env._replace(steps_per_second=15)
+    return env._replace(steps_per_second=15, game=GameIdentity(settings.id, settings.rules))

@@ -21,7 +21,7 @@ LAST_CHANNEL_GAIN = 0.5  # Beside differences, which are mostly 0.
 
 
 class Conv(nn.Module):
-    """A square convolution of [N, H, W, C] images, in their type."""
+    """A square convolution of [N, H, W, C] images or [N, H, W, 3, C] stacks, in their type."""
 
     features: int
     size: int
@@ -32,16 +32,17 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = self.param(
-            "kernel", orthogonal, (self.size, self.size, x.shape[-1], self.features)
-        )
+        frames, x = x.shape[-1], lax.collapse(x, 3)
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", orthogonal, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         if self.centered:  # That is linear, so the kernel can bear it in place of every image.
-            kernel -= kernel.mean(2, keepdims=True)
+            by_frame = kernel.reshape(self.size, -1, frames, self.features)
+            kernel = (by_frame - by_frame.mean(2, keepdims=True)).reshape(shape)
         if self.differences:
-            channels = x.shape[-1]
-            mixing = np.eye(channels, k=1) - np.eye(channels)
+            mixing = np.eye(frames, k=1) - np.eye(frames)
             mixing[-1, -1] = LAST_CHANNEL_GAIN
+            mixing = np.kron(np.eye(x.shape[-1] // frames), mixing)
             kernel = jnp.einsum("hwmf,mc->hwcf", kernel, mixing.astype(np.float32))
         x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
         y = patch_conv(x, kernel.astype(x.dtype), self.stride) + bias.astype(x.dtype)

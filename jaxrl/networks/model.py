@@ -18,6 +18,8 @@ from jaxrl.core.settings import Config, Factory, NetworkSettings
 from jaxrl.core.types import BoxSpec, DiscreteSpec, Env, Key, Tree
 from jaxrl.networks import inputs
 from jaxrl.networks.encoding import mode_arguments
+from jaxrl.networks.initializers import redrawn
+from jaxrl.networks.torsos import LayerSettings
 
 # Puts a module together, given a function that makes a new torso of the configured kind.
 Build = Callable[[Callable[[], nn.Module]], nn.Module]
@@ -79,6 +81,8 @@ def model_of(
             params[SEEN] = jax.tree.map(lambda s: empty_moments(s.shape), own(spec))
         obs = prepare(params, blank_observations(spec, axes))
         params |= module(swept).init(key, obs, *others)
+        if isinstance(settings, LayerSettings) and settings.initializer != "orthogonal":
+            params["params"] = redrawn(params["params"], settings.initializer, key)
         if BATCH_STATS in params and not has_modes:
             raise InputError(NEEDS_A_MODE)
         return params

@@ -20,14 +20,17 @@ class QValues(nn.Module):
     actions: int
     atoms: int
     dueling: bool
+    split_streams: bool
 
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
         x = features(encode(self.torso, obs))
         self.sow("intermediates", "features", x)
+        half = x.shape[-1] // 2
+        for_value, x = (x[:, :half], x[:, half:]) if self.split_streams else (x, x)
         q = head("q", self.actions * self.atoms, GAIN)(x).reshape(-1, self.actions, self.atoms)
         if self.dueling:  # Wang et al. 2016.
-            q = head("value", self.atoms, GAIN)(x)[:, None] + q - q.mean(1, keepdims=True)
+            q = head("value", self.atoms, GAIN)(for_value)[:, None] + q - q.mean(1, keepdims=True)
         return q[..., 0] if self.atoms == 1 else q
 
 
@@ -50,9 +53,9 @@ def _count_actions(config: Config, env: Env) -> int:
     return env.action_spec.n
 
 
-def make_q_model(config: Config, env: Env, atoms: int, dueling: bool) -> Model:
+def make_q_model(config: Config, env: Env, atoms: int, dueling: bool, split: bool = False) -> Model:
     actions = _count_actions(config, env)
-    return make_model(config, env, lambda torso: QValues(torso(), actions, atoms, dueling))
+    return make_model(config, env, lambda torso: QValues(torso(), actions, atoms, dueling, split))
 
 
 def make_q_network(config: Config, env: Env) -> Network:

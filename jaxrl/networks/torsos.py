@@ -15,8 +15,9 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.registry import Component, components
 from jaxrl.core.settings import NetworkSettings
 from jaxrl.core.types import Key, Tree
-from jaxrl.core.values import AS_LIST, Integer, Size
+from jaxrl.core.values import AS_LIST, OR_NONE, Integer, Size
 from jaxrl.networks.conv import Conv, orthogonal
+from jaxrl.networks.initializers import Initializer
 from jaxrl.networks.records import recorded
 
 Activation = Callable[[jax.Array], jax.Array]
@@ -27,7 +28,9 @@ class LayerSettings(NetworkSettings):
     activation: ActivationName = "relu"
     """The nonlinearity."""
     layer_norm: bool = False
-    """Normalise before each activation; in a convolution, over the channels."""
+    """Normalise before each activation."""
+    initializer: Initializer = "orthogonal"
+    """How the first weights are drawn: glorot as in TensorFlow, or fan_in as in PyTorch."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type of the torso's arithmetic. Weights and features are always float32."""
 
@@ -44,6 +47,19 @@ class MlpSettings(LayerSettings):
 class CnnSettings(LayerSettings):
     center_frames: bool = False
     """Subtract each pixel's mean over the stack, so that only what moves is seen."""
+    layer_norm_over: Literal["channels", "map"] = "channels"
+    """In a convolution: each pixel's channels, or the whole map with a scale for each number."""
+    features: Annotated[Size | None, OR_NONE] = None
+    """The width of the dense layer; the torso's own, if unset."""
+
+    def unused_keys(self) -> dict[str, str]:
+        return {} if self.layer_norm else {"network.layer_norm_over": "network.layer_norm"}
+
+
+class ImpalaSettings(CnnSettings):
+    initializer: Initializer = (
+        "glorot"  # Orthogonal weights make its first features 20 times larger.
+    )
 
 
 class MotionSettings(NetworkSettings):
@@ -109,8 +125,9 @@ class Motion(nn.Module):
 
 def shifted(images: jax.Array, shift: int, key: Key) -> jax.Array:
     """Each by its own offset, with zeros where it has gone (Kostrikov et al. 2021)."""
-    count, height, width, channels = images.shape
-    padded = jnp.pad(images, [(0, 0), (shift, shift), (shift, shift), (0, 0)])
+    merged = jax.lax.collapse(images, 3)
+    count, height, width, channels = merged.shape
+    padded = jnp.pad(merged, [(0, 0), (shift, shift), (shift, shift), (0, 0)])
     corners = jax.random.randint(key, (count, 2), 0, 2 * shift + 1) * jnp.array([1, channels])
     # With width and channels merged, a row is one run of adjacent numbers.
     crop = partial(jax.lax.dynamic_slice, slice_sizes=(height, width * channels))
@@ -120,6 +137,7 @@ def shifted(images: jax.Array, shift: int, key: Key) -> jax.Array:
 class Impala(nn.Module):
     """The 15-layer residual network of Espeholt et al. 2018."""
 
+    features: int
     activation: Activation
     dtype: DTypeLike
     center_frames: bool
@@ -134,33 +152,40 @@ class Impala(nn.Module):
             for _ in range(2):
                 inner = Conv(filters, 3, padding=1)(self.activation(x))
                 x += Conv(filters, 3, padding=1)(self.activation(inner))
-        return Mlp((256,), self.activation, self.dtype)([self.activation(x), *rest])
+        return Mlp((self.features,), self.activation, self.dtype)([self.activation(x), *rest])
 
 
 def _images(obs: Any, smallest: int) -> tuple[jax.Array, list[jax.Array]]:
     """The one leaf that is images, and the others."""
     leaves = jax.tree.leaves(obs)
-    images = [leaf for leaf in leaves if leaf.ndim == 4]
+    rank = 4 if any(leaf.ndim == 4 for leaf in leaves) else 5  # 5 is a stack in colour.
+    images = [leaf for leaf in leaves if leaf.ndim == rank]
     if len(images) != 1 or min(images[0].shape[1:3]) < smallest:
         shapes = jax.tree.map(lambda leaf: leaf.shape[1:], obs)
         raise InputError(
             f"network.torso: this torso needs one image of at least {smallest}x{smallest} pixels, "
             f"and the observations have shape {shapes}; 'mlp' takes any shape"
         )
-    height, width, channels = images[0].shape[1:]
+    height, width, channels = images[0].shape[1:4]
     if min(width, channels) >= 4 * height:
         warnings.warn(
             f"network.torso takes images with their channels last, so it sees {channels} channels "
             f"of {height}x{width} pixels; if the channels are first, move them to the last axis",
             stacklevel=1,
         )
-    return images[0], [leaf for leaf in leaves if leaf.ndim != 4]
+    return images[0], [leaf for leaf in leaves if leaf.ndim != rank]
 
 
 def _activation(settings: LayerSettings) -> Activation:
     function = getattr(nn, settings.activation)
-    # Each call adds a layer to the module that makes it.
-    return (lambda x: function(nn.LayerNorm(dtype=x.dtype)(x))) if settings.layer_norm else function
+    whole_map = isinstance(settings, CnnSettings) and settings.layer_norm_over == "map"
+
+    def normalized(x: jax.Array) -> jax.Array:
+        """Each call adds a layer to the module that makes it."""
+        axes = tuple(range(1, x.ndim)) if whole_map else -1
+        return function(nn.LayerNorm(dtype=x.dtype, reduction_axes=axes, feature_axes=axes)(x))
+
+    return normalized if settings.layer_norm else function
 
 
 def mlp(settings: MlpSettings) -> nn.Module:
@@ -170,21 +195,35 @@ def mlp(settings: MlpSettings) -> nn.Module:
 def nature(settings: CnnSettings) -> nn.Module:
     """The network of Mnih et al. 2015."""
     layers = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-    return Cnn(layers, 512, _activation(settings), settings.dtype, settings.center_frames)
+    return Cnn(
+        layers,
+        settings.features or 512,
+        _activation(settings),
+        settings.dtype,
+        settings.center_frames,
+    )
 
 
 def small(settings: CnnSettings) -> nn.Module:
     """On 42x42 frames, a fifth of the Nature CNN's arithmetic."""
     layers = ((16, 4, 2), (32, 4, 2))
-    return Cnn(layers, 256, _activation(settings), settings.dtype, settings.center_frames)
+    return Cnn(
+        layers,
+        settings.features or 256,
+        _activation(settings),
+        settings.dtype,
+        settings.center_frames,
+    )
 
 
 def motion(settings: MotionSettings) -> nn.Module:
     return Motion(settings.filters, settings.shift)
 
 
-def impala(settings: CnnSettings) -> nn.Module:
-    return Impala(_activation(settings), settings.dtype, settings.center_frames)
+def impala(settings: ImpalaSettings) -> nn.Module:
+    return Impala(
+        settings.features or 256, _activation(settings), settings.dtype, settings.center_frames
+    )
 
 
 components["network"] |= {
@@ -192,5 +231,5 @@ components["network"] |= {
     "nature": Component(nature, CnnSettings),
     "small": Component(small, CnnSettings),
     "motion": Component(motion, MotionSettings),
-    "impala": Component(impala, CnnSettings),
+    "impala": Component(impala, ImpalaSettings),
 }

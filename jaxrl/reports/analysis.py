@@ -1,57 +1,138 @@
 """From grouped runs to the numbers that a report shows."""
 
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxrl.reports import statistics
-from jaxrl.reports.references import ATARI_5, BASELINES, human_normalized
-from jaxrl.reports.results import Groups, Result
+from jaxrl.reports.references import (
+    ATARI_5,
+    BASELINES,
+    References,
+    ScoredBy,
+    Terms,
+    human_normalized,
+)
+from jaxrl.reports.results import Reading, Result
 from jaxrl.reports.statistics import Estimate, Scores, estimate
+
+STATISTICS = {
+    "median": statistics.median,
+    "interquartile mean": statistics.interquartile_mean,
+    "mean": statistics.mean,
+    "optimality gap": statistics.optimality_gap,
+}
+
+
+class Entry(NamedTuple):
+    """One agent's scores on one game."""
+
+    terms: Terms
+    scored_by: ScoredBy
+    scores: np.ndarray
+
+    def mean(self) -> Estimate:
+        return estimate(statistics.mean, {"": self.scores})
+
+
+class Agent(NamedTuple):
+    """A label's runs, or someone else's scores under the same terms as a label's."""
+
+    name: str
+    published: bool
+    games: dict[str, Entry]
+
+    def normalized(self) -> Scores:
+        """Of those games that have a human's score."""
+        known = (game for game in self.games if game in BASELINES)
+        return {game: human_normalized(game, self.games[game].scores) for game in known}
 
 
 class Analysis:
-    """A seed's score is the mean of its `last` training episodes."""
-
-    def __init__(self, groups: Groups, last: int) -> None:
-        self.groups, self.last = groups, last
-        self.games = sorted({game for games in groups.values() for game in games})
-        self.scores: dict[str, Scores] = {
-            label: {game: np.array([self.score(x) for x in seeds]) for game, seeds in games.items()}
-            for label, games in groups.items()
-        }
-        # Only the labels that have one of the 57 games, with only those games.
-        self.normalized: dict[str, Scores] = {
-            label: {game: human_normalized(game, scores[game]) for game in known}
-            for label, scores in self.scores.items()
-            if (known := [game for game in scores if game in BASELINES])
-        }
-        self.aggregates = {label: _aggregates(scores) for label, scores in self.normalized.items()}
+    def __init__(self, reading: Reading, references: References, last: int) -> None:
+        self.groups, self.unscored, self.last = reading.groups, reading.unscored, last
+        self.games = sorted({game for games in self.groups.values() for game in games})
+        self.labels = [
+            Agent(label, False, {game: _entry(results) for game, results in games.items()})
+            for label, games in self.groups.items()
+        ]
+        matched = [(x, theirs) for x in self.labels for theirs in _published(x, references)]
+        self.published = _named_apart(_merged([theirs for _, theirs in matched]))
+        # An aggregate over fewer games than a label's would not compare with it.
+        whole = [
+            theirs
+            for label, theirs in matched
+            if theirs.normalized().keys() == label.normalized().keys()
+        ]
+        self.aggregates = [
+            (agent, _aggregates(agent.normalized()))
+            for agent in [*self.labels, *_named_apart(_distinct(whole))]
+            if agent.normalized()
+        ]
         self.improvements = {
-            pair: (len(games), self._improvement(pair, games))
-            for pair in combinations(groups, 2)
-            if (games := self._comparable_games(*pair))
+            (first.name, second.name): (len(games), _improvement(first, second, games))
+            for first, second in combinations(self.labels, 2)
+            if (games := _comparable_games(first, second))
         }
 
-    def score(self, result: Result) -> float:
-        return float(result.returns[-self.last :].mean())
 
-    def _comparable_games(self, first: str, second: str) -> list[str]:
-        def terms(label: str) -> set[tuple[str, str | None, int]]:
-            return {(game, x[0].protocol, x[0].budget) for game, x in self.groups[label].items()}
+def _entry(results: list[Result]) -> Entry:
+    return Entry(results[0].terms, results[0].scored_by, np.array([x.score for x in results]))
 
-        return sorted(game for game, _, _ in terms(first) & terms(second))
 
-    def _improvement(self, pair: tuple[str, str], games: list[str]) -> Estimate:
-        both = ({game: self.scores[label][game] for game in games} for label in pair)
-        return estimate(statistics.improvement, *both)
+def _published(label: Agent, references: References) -> list[Agent]:
+    agents: dict[str, Agent] = {}
+    for game, (terms, _, _) in label.games.items():
+        for name, (scored_by, scores) in references.get(terms, {}).items():
+            games = agents.setdefault(name, Agent(name, True, {})).games
+            games[game] = Entry(terms, scored_by, np.array(scores))
+    return list(agents.values())
+
+
+def _conditions(agent: Agent) -> tuple[str, int]:
+    terms = next(iter(agent.games.values())).terms
+    return terms.rules, terms.steps
+
+
+def _merged(agents: list[Agent]) -> list[Agent]:
+    """One for each name, rules and budget, with the games of all."""
+    merged: dict[tuple[str, str, int], Agent] = {}
+    for name, _, games in agents:
+        for game, entry in games.items():
+            key = name, entry.terms.rules, entry.terms.steps
+            merged.setdefault(key, Agent(name, True, {})).games[game] = entry
+    return list(merged.values())
+
+
+def _distinct(agents: list[Agent]) -> list[Agent]:
+    return list(
+        {(x.name, *(entry.terms for entry in x.games.values())): x for x in agents}.values()
+    )
+
+
+def _named_apart(agents: list[Agent]) -> list[Agent]:
+    names = [agent.name for agent in agents]
+
+    def in_full(agent: Agent) -> str:
+        rules, steps = _conditions(agent)
+        return f"{agent.name} ({f'{rules} ' * bool(rules)}at {steps:,}, {len(agent.games)} games)"
+
+    return [x._replace(name=in_full(x)) if names.count(x.name) > 1 else x for x in agents]
+
+
+def _comparable_games(first: Agent, second: Agent) -> list[str]:
+    ours, theirs = ({entry[:2] for entry in agent.games.values()} for agent in (first, second))
+    return sorted(terms.game for terms, _ in ours & theirs)
+
+
+def _improvement(first: Agent, second: Agent, games: list[str]) -> Estimate:
+    both = ({game: agent.games[game].scores for game in games} for agent in (first, second))
+    return estimate(statistics.improvement, *both)
 
 
 def _aggregates(scores: Scores) -> dict[str, Estimate]:
-    results = {
-        "median": estimate(statistics.median, scores),
-        "interquartile mean": estimate(statistics.interquartile_mean, scores),
-    }
+    results = {name: estimate(statistic, scores) for name, statistic in STATISTICS.items()}
     if ATARI_5.keys() <= scores.keys():
         results["Atari-5"] = estimate(statistics.atari_5, scores)
     return results

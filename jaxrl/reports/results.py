@@ -1,8 +1,9 @@
 """What runs scored, read from their folders and grouped by label and game."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +14,25 @@ from jaxrl.config.files import read_layers
 from jaxrl.core import extension
 from jaxrl.core.errors import InputError
 from jaxrl.core.settings import Config
+from jaxrl.core.types import GameIdentity
 from jaxrl.core.values import Count, Name, Seeds
+from jaxrl.reports.references import ScoredBy, Terms
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs.agent_logger import RECENT_EPISODES
-from jaxrl.runs.logs.tables import EPISODES, Mark, marks_in, read_episodes
-from jaxrl.runs.storage.files import local_path
+from jaxrl.runs.logs.curve import running_means
+from jaxrl.runs.logs.tables import (
+    EPISODES,
+    EVALUATIONS,
+    METRICS,
+    Mark,
+    marks_in,
+    read_episodes,
+    read_rows,
+)
+from jaxrl.runs.storage.files import DamagedError, local_path
 
 MAY_DIFFER = Config.free_keys | {"seeds", "total_steps", "deterministic"}
+CURVE_POINTS = 1_000
 
 
 class Result(NamedTuple):
@@ -28,17 +41,20 @@ class Result(NamedTuple):
     folder: Path
     settings: dict[str, Any]
     seed: int
-    budget: int  # total_steps, or the steps so far of a run that is not finished.
+    terms: Terms  # Its steps are total_steps, or those so far of a run that is not finished.
+    scored_by: ScoredBy
+    score: float
     steps: int
-    episode_steps: np.ndarray
-    returns: np.ndarray
-
-    @property
-    def protocol(self) -> str | None:
-        return self.settings.get("env.protocol")
+    curve: np.ndarray  # Rows of step and running mean return, in training.
+    clock: np.ndarray  # Rows of step and seconds.
 
 
 Groups = dict[str, dict[str, list[Result]]]  # By label, and then by game.
+
+
+class Reading(NamedTuple):
+    groups: Groups
+    unscored: list[str]  # A sentence for each seed that is left out.
 
 
 def _folders(paths: Iterable[Path]) -> list[Path]:
@@ -102,43 +118,104 @@ def _read_episodes(run: RunFolder, summary: dict[str, Any]) -> np.ndarray:
     return episodes
 
 
-def _read(folder: Path) -> list[Result]:
+def _read_evaluations(run: RunFolder, summary: dict[str, Any]) -> np.ndarray:
+    if stored := summary.get("evaluations_mark"):
+        mark: Mark | None = Mark(*stored)
+    else:
+        mark = marks_in(run.checkpoints.notes(summary["steps"])).get(EVALUATIONS)
+    episodes = read_episodes(run.path, mark, EVALUATIONS)
+    return episodes[episodes[:, 1] <= summary["steps"]]
+
+
+def _read_clock(run: RunFolder, summary: dict[str, Any]) -> np.ndarray:
+    """Empty if metrics.csv is gone or garbled, since no score depends on it."""
+    try:
+        rows = {float(x["step"]): float(x["seconds"]) for x in read_rows(run.path / METRICS)}
+    except (DamagedError, KeyError, ValueError, TypeError):
+        rows = {}
+    return np.array(sorted(x for x in rows.items() if x[0] <= summary["steps"])).reshape(-1, 2)
+
+
+def _game_of(settings: dict[str, Any]) -> GameIdentity:
+    """For a run that recorded none. On Atari, such a run has only its protocol for rules."""
+    levels = f"levels={settings['env.levels']}" if "env.levels" in settings else ""
+    return GameIdentity(settings["env.id"], str(settings.get("env.protocol", levels)))
+
+
+def _usual_score(game: GameIdentity, settings: dict[str, Any]) -> ScoredBy:
+    """Atari 100k is scored by the final policy, and Procgen on its test levels."""
+    evaluated = game.rules.startswith(("atari100k", "levels=")) and settings.get("eval_every")
+    return "evaluation" if evaluated else "training"
+
+
+def _curve(episodes: np.ndarray) -> np.ndarray:
+    if not len(episodes):
+        return np.zeros((0, 2))
+    kept = np.unique(np.linspace(0, len(episodes) - 1, CURVE_POINTS).round().astype(int))
+    return np.stack([episodes[kept, 1], running_means(episodes[:, 2])[kept]], -1)
+
+
+def _read(folder: Path, last: int, score: ScoredBy | None) -> Iterator[Result | str]:
     run = RunFolder(folder)
-    planned = run.record().starts[-1].total_steps  # This also refuses a newer format.
+    record = run.record()  # This also refuses a newer format.
     settings, summary = _read_settings(run), run.summary()
     if not summary:
         raise InputError(
             f"{folder / 'summary.json'} is missing or damaged; jaxrl resume writes it again"
         )
-    steps, episodes, results = summary["steps"], _read_episodes(run, summary), []
-    budget = planned if summary["status"] == "finished" else steps
+    game = record.game or _game_of(settings)
+    scored_by = score or _usual_score(game, settings)
+    if not score and scored_by == "training" and settings.get("env.levels"):
+        warnings.warn(
+            f"{folder} is scored on its training levels, since it had no eval_every", stacklevel=2
+        )
+    training, clock = _read_episodes(run, summary), _read_clock(run, summary)
+    scored = training if scored_by == "training" else _read_evaluations(run, summary)
     for seed in settings["seeds"]:
-        _, ends, returns = episodes[episodes[:, 0] == seed].T
+        _, ends, returns = scored[scored[:, 0] == seed].T
         if not len(returns):
-            raise InputError(f"seed {seed} of {folder} has finished no episode, and has no score")
-        results.append(Result(folder, settings, seed, budget, steps, ends, returns))
-    return results
+            yield f"seed {seed} of {folder} has finished no episode of {scored_by}"
+            continue
+        steps = summary["steps"] if scored_by == "training" else int(ends[-1])
+        counted = returns[-last:] if scored_by == "training" else returns[ends == steps]
+        at_end = summary["status"] == "finished" and steps == summary["steps"]
+        terms = Terms(*game, record.starts[-1].total_steps if at_end else steps)
+        curve = _curve(training[training[:, 0] == seed])
+        mean = float(counted.mean())
+        yield Result(folder, settings, seed, terms, scored_by, mean, steps, curve, clock)
 
 
-def read_groups(paths: Iterable[Path]) -> Groups:
+def read_groups(paths: Iterable[Path], last: int, score: ScoredBy | None) -> Reading:
     """Takes runs' folders, and folders with runs anywhere inside."""
     groups: Groups = {}
-    for result in (result for folder in _folders(paths) for result in _read(folder)):
+    unscored = []
+    for result in (x for folder in _folders(paths) for x in _read(folder, last, score)):
+        if isinstance(result, str):
+            unscored.append(result)
+            warnings.warn(f"{result}, and is left out", stacklevel=2)
+            continue
         games = groups.setdefault(result.settings["label"], {})
-        games.setdefault(result.settings["env.id"], []).append(result)
+        games.setdefault(result.terms.game, []).append(result)
+    if not groups:
+        raise InputError(f"no run has a score: {unscored[0]}")
     for label, games in groups.items():
-        _check_pool(label, [x for results in games.values() for x in results if x.protocol])
+        _check_pool(label, [x for results in games.values() for x in results if x.terms.rules])
         for results in games.values():
             results.sort(key=lambda result: result.seed)
             _check_pool(label, results)
             _check_seeds(label, results)
-    return {label: dict(sorted(games.items())) for label, games in sorted(groups.items())}
+    in_order = {label: dict(sorted(games.items())) for label, games in sorted(groups.items())}
+    return Reading(in_order, unscored)
 
 
 def _check_pool(label: str, results: list[Result]) -> None:
-    for name, what in {"protocol": "different protocols", "budget": "unequal budgets"}.items():
+    for name, what in {
+        "terms.rules": "different protocols",
+        "terms.steps": "unequal budgets",
+        "scored_by": "two kinds of score",
+    }.items():
         for other in results:
-            ours, theirs = getattr(results[0], name), getattr(other, name)
+            ours, theirs = map(attrgetter(name), (results[0], other))
             if ours != theirs:
                 raise InputError(
                     f"{label!r} would pool {what}: {ours} in {results[0].folder} and {theirs} in "

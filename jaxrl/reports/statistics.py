@@ -24,7 +24,9 @@ class Estimate(NamedTuple):
     high: np.ndarray
 
 
-def estimate(statistic: Callable[..., np.ndarray], *groups: Scores) -> Estimate:
+def estimate(
+    statistic: Callable[..., np.ndarray], *groups: Scores, resamples: int = RESAMPLES
+) -> Estimate:
     """Draws each game's seeds again, in each group apart. Equal scores give equal intervals."""
     value = statistic(*groups)
     if all(seeds.shape[-1] == 1 for scores in groups for seeds in scores.values()):
@@ -33,7 +35,7 @@ def estimate(statistic: Callable[..., np.ndarray], *groups: Scores) -> Estimate:
 
     def resample(seeds: np.ndarray) -> np.ndarray:
         count = seeds.shape[-1]
-        return np.moveaxis(seeds[..., rng.integers(count, size=(RESAMPLES, count))], -2, 0)
+        return np.moveaxis(seeds[..., rng.integers(count, size=(resamples, count))], -2, 0)
 
     drawn = ({game: resample(scores[game]) for game in sorted(scores)} for scores in groups)
     return Estimate(value, *np.percentile(statistic(*drawn), [2.5, 97.5], axis=0))
@@ -56,6 +58,11 @@ def interquartile_mean(scores: Scores) -> np.ndarray:
     cut = sum(counts) // 4 / sum(counts)
     kept = np.diff(weights.cumsum(-1).clip(cut, 1 - cut), prepend=cut)
     return (kept * np.take_along_axis(runs, order, -1)).sum(-1) / (1 - 2 * cut)
+
+
+def optimality_gap(scores: Scores) -> np.ndarray:
+    """How far the runs fall short of a normalised score of 1, on average."""
+    return 1 - mean({game: np.minimum(seeds, 1) for game, seeds in scores.items()})
 
 
 def profile(thresholds: np.ndarray, scores: Scores) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.types import Tree
-from jaxrl.runs.logs.screens import first_screen, video_file
+from jaxrl.runs.logs.screens import enlarged, first_screen, video_file
 from jaxrl.runs.process.display import progress_bar
 from jaxrl.runs.process.signals import held_signals
 from jaxrl.training.evaluation import Evaluator
@@ -17,7 +17,12 @@ from jaxrl.training.policy import Policy
 
 
 def assess(
-    policies: dict[int, Policy], episodes: int, eval_seed: int, greedy: bool, video: Path | None
+    policies: dict[int, Policy],
+    episodes: int,
+    eval_seed: int,
+    greedy: bool,
+    video: Path | None,
+    scale: int = 1,
 ) -> dict[str, Any]:
     """Every seed plays from the same starts. The video is the first episode of the first."""
     first = next(iter(policies.values()))
@@ -31,7 +36,7 @@ def assess(
             stop.check()
             bar.show(len(seeds) * episodes + int(finished.sum()), len(policies) * episodes)
             if add_frame and not seeds and not finished[0]:
-                add_frame(first_screen(env, state))
+                add_frame(enlarged(first_screen(env, state), scale))
 
         for seed, policy in policies.items():
             played = evaluator.play(policy, jax.random.key(eval_seed), spectate)
@@ -39,4 +44,5 @@ def assess(
             seeds[str(seed)] = {"returns": returns, "mean_return": fmean(returns)}
         bar.show(len(policies) * episodes, len(policies) * episodes)
     actions = "greedy" if greedy else first.agent.evaluation
-    return {"step": first.step, "actions": actions, "seeds": seeds}
+    rules = {"rules": env.game.rules} if env.game else {}
+    return rules | {"step": first.step, "actions": actions, "seeds": seeds}

@@ -108,10 +108,12 @@ def check_finite(logger: Logger, finite: dict[str, np.ndarray]) -> None:
 
 @contextlib.contextmanager
 def under_way(loggers: Sequence[Logger], sweep: list[Point], devices: int) -> Iterator[None]:
-    """Metadata the start in each folder and, unless the run finishes, how it ended."""
+    """Records the start in each folder and, unless the run finishes, how it ended."""
     try:
         for logger in loggers if hosts.leads() else []:
-            logger.folder.note_start(logger.config, sweep, logger.step, devices, logger.hooks)
+            logger.folder.note_start(
+                logger.config, sweep, logger.step, devices, logger.hooks, logger.game
+            )
             logger.open()
             verb = f"resuming from step {logger.step:,}" if logger.step else "starting"
             say(f"{verb} in {logger.folder.path}")

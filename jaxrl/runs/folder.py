@@ -21,6 +21,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.extension import Hooks, RunKind
 from jaxrl.core.registry import SELECTORS
 from jaxrl.core.settings import Config, Factory, RunSettings, flatten
+from jaxrl.core.types import GameIdentity
 from jaxrl.runs.process.provenance import machine, source_digests
 from jaxrl.runs.storage.arrays import fingerprint
 from jaxrl.runs.storage.checkpoints import FORMAT, Checkpoints
@@ -46,6 +47,7 @@ class Record(BaseModel):
     plugins: list[str] = []  # Only ever shown to the user, never imported.
     factories: dict[str, str] = {}
     sweep: list[Point] = []
+    game: GameIdentity | None = None
     starts: list[Start] = Field(min_length=1)
     settings: dict[str, dict[str, Any]] = {}  # What its TOML files held when they were written.
 
@@ -60,6 +62,7 @@ class Summary(BaseModel):
     steps_per_second: float = 0
     seeds: dict[str, dict[str, float | str | None]] = {}
     episodes_mark: tuple[int, int | None] | None = None
+    evaluations_mark: tuple[int, int | None] | None = None
 
 
 def _passed_factories(config: RunSettings) -> dict[str, str]:
@@ -69,6 +72,12 @@ def _passed_factories(config: RunSettings) -> dict[str, str]:
     return {
         kind: registry.qualified_name(f) for kind, f in passed if f and f is not named.get(kind)
     }
+
+
+def _as_trained(stored: dict[str, Any]) -> dict[str, Any]:
+    """What a stored run had, where it lacks a key whose default is something else."""
+    lacking = stored.get("network.torso") == "impala" and "network.initializer" not in stored
+    return {"network.initializer": "orthogonal"} if lacking else {}
 
 
 def loaded_fingerprints(hooks: Sequence[Hooks]) -> dict[str, str]:
@@ -109,10 +118,10 @@ class RunFolder:
         """The settings alone, of whatever kind of run."""
         return self._load(load_any_config)
 
-    def _load(self, load: Callable[[Path], R]) -> R:
-        plugins = self.record().plugins
+    def _load(self, load: Callable[[Path, dict[str, Any]], R]) -> R:
+        plugins, path = self.record().plugins, self.path / "config.toml"
         try:
-            return load(self.path / "config.toml")
+            return load(path, _as_trained(read_layers(path)[1][-1]))
         except InputError as error:
             if not plugins:
                 raise
@@ -204,6 +213,7 @@ class RunFolder:
         step: int,
         devices: int,
         hooks: Sequence[Hooks],
+        game: GameIdentity | None,
     ) -> None:
         start = Start.model_validate(
             {
@@ -232,6 +242,7 @@ class RunFolder:
             plugins=sorted(module for module in plugins if module),
             factories=_passed_factories(config),
             sweep=sweep,
+            game=game,
             starts=[*before, start],
             settings={name: flatten(tomllib.loads(data.decode())) for name, data in files.items()},
         )

@@ -162,9 +162,10 @@ def _train(
     started: float,
     callback: Callback | None,
 ) -> None:
+    loop = replicas.loop
     kind = AgentLogger if hosts.leads() else SecondaryHostLogger
     loggers = {
-        point: kind(folder, config, replicas.metric_names, started, replicas.loop.hooks)
+        point: kind(folder, config, replicas.metric_names, started, loop.hooks, loop.env.game)
         for point, (folder, config) in members.items()
     }
     checkpoints = resume_together(loggers)

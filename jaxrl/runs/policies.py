@@ -1,11 +1,12 @@
 """The policies that a run saved."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 
 from jaxrl.agents import build_agent
+from jaxrl.config import override
 from jaxrl.core.errors import InputError
 from jaxrl.core.extension import Opening, load_hooks
 from jaxrl.core.settings import Config
@@ -21,6 +22,27 @@ def stored_agent(folder: RunFolder, config: Config) -> Agent:
     """The run's agent, without whatever only its training had to load."""
     hooks = load_hooks(config, Opening(folder.path, training=False))
     return build_agent(config, build_env(config), hooks)
+
+
+def under_other_rules(config: Config, changes: Mapping[str, str]) -> Config:
+    """The config with these keys of its environment changed, if its policies can play that."""
+    for key in changes:
+        if not key.startswith("env."):
+            raise InputError(f"only keys of env may change in an evaluation, and {key} is none")
+        if key in ("env.num_envs", "env.levels", "env.model", "env.reward_clip"):
+            raise InputError(f"{key} changes only training, and no evaluation")
+    changed = override(config, changes)
+    old, new = build_env(config), build_env(changed)
+    for what, theirs, ours in (
+        ("observations", old.observation_spec, new.observation_spec),
+        ("actions", old.action_spec, new.action_spec),
+    ):
+        if theirs != ours:
+            raise InputError(
+                f"the policy cannot play with that {', '.join(changes)}: "
+                f"it knows the {what} {theirs}, and they would be {ours}"
+            )
+    return changed
 
 
 def load_policies(

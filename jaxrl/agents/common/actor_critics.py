@@ -54,12 +54,8 @@ class ActorCritics:
     action_size: int
     actor: Model
     critics: Model
-    optimizer: Optimizer
-    critics_optimizer: Optimizer
+    optimizers: dict[str, Optimizer]  # By the part's name.
     objective: Objective  # Of the critics.
-
-    def _optimizer_of(self, name: str) -> Optimizer:
-        return self.critics_optimizer if name == "critics" else self.optimizer
 
     def init(
         self, key: Key, targets: tuple[str, ...] = ("actor", "critics"), **more: Tree
@@ -67,7 +63,7 @@ class ActorCritics:
         actor_key, critics_key = jax.random.split(key)
         params = {"actor": self.actor.init(actor_key), "critics": self.critics.init(critics_key)}
         params |= more
-        optimizers = {name: self._optimizer_of(name).init(x) for name, x in params.items()}
+        optimizers = {name: self.optimizers[name].init(x) for name, x in params.items()}
         followers = {name: params[name] for name in targets}
         return ActorCriticsState(params, followers, optimizers, self.objective.initial_state)
 
@@ -101,7 +97,7 @@ class ActorCritics:
         (value, more), grads = jax.value_and_grad(
             lambda params: loss(model.learning(params, key) if model else params), has_aux=True
         )(old)
-        step = self._optimizer_of(name).step
+        step = self.optimizers[name].step
         new, optimizer = step(old, state.optimizers[name], grads, minibatch.step, value)
         params = state.params | {name: model.after_step(old, new, key, *inputs) if model else new}
         state = state._replace(params=params, optimizers=state.optimizers | {name: optimizer})
@@ -155,7 +151,9 @@ def make_actor_critics(
         size,
         make_actor(config, env, outputs_per_action * size),
         make_critics(config, env, critics, size),
-        make_optimizer(config, adam),
-        make_optimizer(config, penalty, adam, rate=settings.critic_learning_rate),
+        {
+            "actor": make_optimizer(config, adam),
+            "critics": make_optimizer(config, penalty, adam, rate=settings.critic_learning_rate),
+        },
         changes.objective(critic_loss),
     )

@@ -47,7 +47,7 @@ def mean_gradient(
         return grads, jax.tree.map(jnp.sum, means)
 
     gradient = jax.grad(share, has_aux=True)
-    images = any(leaf.ndim == 5 for leaf in jax.tree.leaves(batch.obs))
+    images = any(leaf.ndim >= 5 for leaf in jax.tree.leaves(batch.obs))
     # Batch norm would see other statistics in a part.
     if images and jax.default_backend() == "cpu" and BATCH_STATS not in params:
         grads, means = _seed_by_seed(in_micro_batches)

@@ -35,8 +35,8 @@ def task_ids(family: str) -> list[str]:
 
 
 @cache  # On Atari it loads the game.
-def task_spec(id: str) -> Any:
-    return envpool.make_spec(id)
+def task_spec(id: str, **options: Any) -> Any:
+    return envpool.make_spec(id, **options)
 
 
 def build_pool(settings: PoolSettings, seeds: list[int], **options: Any) -> Any:

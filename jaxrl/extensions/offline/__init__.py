@@ -28,6 +28,9 @@ class WorldSettings(atari.Settings):
             raise ValueError("env.model needs env.observation = ram")
         return self
 
+    def unused_keys(self) -> dict[str, str]:
+        return {"env.reward_clip": "env.model"} if self.model else {}
+
 
 def _load_world(settings: EnvSettings) -> RamModel | None:
     if not (isinstance(settings, WorldSettings) and (name := settings.model)):
@@ -40,6 +43,8 @@ def _load_world(settings: EnvSettings) -> RamModel | None:
     for key, there, here in zip(("env.id", "env.actions"), theirs, ours, strict=True):
         if there != here:
             raise InputError(f"env.model: {key} is {there} in the data of {name} and {here} here")
+    if model.env(1).action_spec != atari.make(settings).action_spec:
+        raise InputError(f"env.model: the data of {name} has another env.full_action_space")
     return model
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrl.core.extension import Hooks
 from jaxrl.core.settings import Config
+from jaxrl.core.types import GameIdentity
 from jaxrl.runs.evaluator import Evaluation
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import tables
@@ -41,9 +42,10 @@ class AgentLogger(Logger):
         metric_names: Sequence[str],
         started: float,
         hooks: Sequence[Hooks],
+        game: GameIdentity | None,
     ) -> None:
         self._validations = [x.validation for x in hooks if x.validation]
-        self.hooks = hooks
+        self.hooks, self.game = hooks, game
         super().__init__(folder, config, metric_names, started)
 
     def _first_metadata(self) -> AgentMetadata:
@@ -155,11 +157,11 @@ class AgentLogger(Logger):
             result["recent_return"] = self._recent(replica).get("recent_return")
             if self.evaluated:
                 result["evaluation_return"] = self.metadata.evaluation_returns[replica]
-        # The mark is for a report to check the table by.
-        mark = self.tables.marks.get(tables.EPISODES)
+        # The marks are for a report to check the tables by.
         return {
             "reached_target": all(self.metadata.reached_target),
-            "episodes_mark": mark,
+            "episodes_mark": self.tables.marks.get(tables.EPISODES),
+            "evaluations_mark": self.tables.marks.get(tables.EVALUATIONS),
         } | summary
 
 

@@ -32,11 +32,15 @@ def curve_axes(figure: Any, title: str, place: tuple[int, ...] = ()) -> Any:
     return axes
 
 
-def as_png(figure: Any) -> bytes:
+def saved(figure: Any, **options: Any) -> bytes:
     image = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # Of letters that the font lacks.
-        figure.savefig(image, format="png")
+        figure.savefig(image, **options)
     return image.getvalue()
+
+
+def as_png(figure: Any) -> bytes:
+    return saved(figure, format="png")
 
 
 def running_means(scores: np.ndarray) -> np.ndarray:

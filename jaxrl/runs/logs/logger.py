@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.core.extension import Hooks
 from jaxrl.core.settings import RunSettings
+from jaxrl.core.types import GameIdentity
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import tables
 from jaxrl.runs.logs.weights_and_biases import Mirror
@@ -50,6 +51,7 @@ def add_to(totals: dict[str, list[Any]], name: str, values: np.ndarray) -> None:
 
 class Logger(ABC):
     hooks: Sequence[Hooks] = ()
+    game: GameIdentity | None = None
 
     def __init__(
         self, folder: RunFolder, config: RunSettings, metric_names: Sequence[str], started: float

@@ -29,6 +29,10 @@ def first_screen(env: Env, state: Tree) -> np.ndarray:
     return np.asarray(env.render(state))[0]
 
 
+def enlarged(screen: np.ndarray, scale: int) -> np.ndarray:
+    return screen.repeat(scale, 0).repeat(scale, 1)
+
+
 @contextmanager
 def video_file(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     """Gives a function that adds a frame. The file appears only once it is whole."""
@@ -111,8 +115,7 @@ def watch(policy: Policy, fps: float | None, greedy: bool) -> None:
     def show(state: Tree, _: np.ndarray) -> None:
         nonlocal shown_at
         screen = first_screen(evaluator.env, state)
-        zoom = max(WINDOW_HEIGHT // len(screen), 1)
-        screen = screen.repeat(zoom, 0).repeat(zoom, 1)
+        screen = enlarged(screen, max(WINDOW_HEIGHT // len(screen), 1))
         height, width, _ = screen.shape
         picture.configure(data=b"P6 %d %d 255 " % (width, height) + screen.tobytes(), format="ppm")
         canvas.configure(image=picture)

@@ -7,6 +7,7 @@ would have, and the length and checksum of that say whether it still has the sam
 import csv
 import io
 import os
+import re
 import tempfile
 import time
 import warnings
@@ -186,14 +187,25 @@ class Tables:
             RecordWriter(file).write(event)
 
 
-def read_episodes(folder: Path, mark: Mark | None) -> np.ndarray:
+def read_episodes(folder: Path, mark: Mark | None, name: str = EPISODES) -> np.ndarray:
     """Rows of seed, step and return."""
-    data = io.BytesIO(contents(folder / EPISODES, EPISODE_COLUMNS, mark))
+    path = folder / name
+    data = io.BytesIO(_plain_episodes(path, mark) or contents(path, EPISODE_COLUMNS, mark))
     try:
         with warnings.catch_warnings(action="ignore"):  # That there are no rows.
             return np.loadtxt(data, delimiter=",", skiprows=1, usecols=(0, 1, 2), ndmin=2)
     except ValueError as error:
-        raise InputError(f"cannot read {folder / EPISODES}: {error}") from None
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _plain_episodes(path: Path, mark: Mark | None) -> bytes | None:
+    """A table without a checksum, if it is spelled as jaxrl spells. Rewriting one is slow."""
+    if (mark and mark.checksum is not None) or not path.is_file():
+        return None
+    data = path.read_bytes()[: mark.length if mark else None]
+    spelling = _lines([EPISODE_COLUMNS]) + rb"(?:\d++,\d++,-?\d++\.(?:0|\d*[1-9]),\d++\n)*+"
+    is_whole = mark is None or len(data) == mark.length
+    return data if is_whole and re.fullmatch(spelling, data) else None
 
 
 def read_fingerprints(folder: Path) -> dict[int, dict[int, str]]:

@@ -1,10 +1,12 @@
 """Progress on standard error: a live bar on a terminal, and now and then a line elsewhere."""
 
+import math
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TextIO, cast
@@ -42,15 +44,41 @@ console = Console(
 )
 
 
+_listener: ContextVar[Callable[[str], Any] | None] = ContextVar("listener", default=None)
+_bars_hidden = ContextVar("bars_hidden", default=False)
+
+
 def say(message: str) -> None:
-    console.print(message)
+    (_listener.get() or console.print)(message)
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def said_to(listener: Callable[[str], Any]) -> AbstractContextManager[None]:
+    """For a process whose parent draws on the terminal."""
+    return _setting(_listener, listener)
+
+
+def without_bars() -> AbstractContextManager[None]:
+    """For work that a larger bar already shows."""
+    return _setting(_bars_hidden, True)
 
 
 class Bar:
     def __init__(self, progress: Progress, title: str, unit: str, done: int, copies: int) -> None:
         self._progress, self._task = progress, progress.add_task(title, status="")
         self._title, self._unit, self._first, self._copies = title, unit, done, copies
-        self._started, self._printed = time.monotonic(), -float("inf")
+        self._started, self._printed = (
+            time.monotonic(),
+            math.inf if _bars_hidden.get() else -math.inf,
+        )
 
     def show(self, done: int, total: int, remark: str | None = None) -> None:
         now = time.monotonic()
@@ -77,7 +105,7 @@ def progress_bar(title: str, unit: str = "steps", done: int = 0, copies: int = 1
         console=console,
         refresh_per_second=2,
         redirect_stdout=False,
-        disable=not console.is_terminal,
+        disable=_bars_hidden.get() or not console.is_terminal,
     )
     if not progress.disable:
         progress.start()

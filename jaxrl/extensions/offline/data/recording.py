@@ -49,6 +49,8 @@ def array_names(spec: Tree, has_ram: bool) -> Tree:
 def _twins(config: Config, frame_size: int | None) -> list[Env]:
     """Copies of the game that show what its player does not see, given the same key and moves."""
     settings = config.env
+    if isinstance(settings, atari.Settings) and not settings.grayscale:
+        raise InputError("a dataset holds grey frames of Atari, so env.grayscale should be true")
     if not isinstance(settings, atari.Settings | duel.Settings) or config.factories.env:
         if frame_size:
             raise InputError(f"--frame-size is for Atari and {duel.ID}, not {settings.id}")
