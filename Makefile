@@ -5,10 +5,10 @@ CONSTRAINTS := $(addprefix -c ,$(wildcard constraints/python$(VERSION).txt))
 GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo '[cuda12]')
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: train test test-slow test-all lint bench
+.PHONY: train test test-newest test-slow test-all lint bench
 
 train: .venv/with-train
-	$(BIN)/jaxrl train ppo/pong
+	$(BIN)/jaxrl train quick/pong$(if $(GPU),-gpu)
 
 test: .venv/with-dev
 	$(PYTEST) -m 'not slow'
@@ -20,6 +20,12 @@ test-slow: .venv/with-dev
 test-all: .venv/with-dev
 	$(PYTEST) -m 'not optimized'
 	$(PYTEST) -m optimized --optimized --dist load
+
+# The quick tests on the newest JAX, which needs a newer Python than the oldest that jaxrl allows.
+test-newest:
+	test -x .newest/bin/pip || micromamba create --quiet --yes -p ./.newest -c conda-forge python=3.13 pip
+	.newest/bin/pip install --quiet --upgrade jax jaxlib flax optax orbax-checkpoint --editable '.[dev]'
+	.newest/bin/pytest -n 2 --dist loadfile -m 'not slow'
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -22,16 +22,14 @@ from common import command, rows, summary, timed
 import jaxrl
 from jaxrl.config.changes import settings_digest
 from jaxrl.reports import statistics
-from jaxrl.reports.references import human_normalized
+from jaxrl.reports.references import ATARI_100K, PUBLISHED, human_normalized
 
 PRESET = "quick/atari100k"
 SCORES = Path(__file__).with_name("atari100k.csv")
-PUBLISHED = Path(__file__).with_name("atari100k-published.csv")
 TUNING = [
     f"{game}-v5"
     for game in ("Asterix", "Boxing", "Breakout", "Freeway", "Gopher", "Pong", "Qbert", "Seaquest")
 ]
-GAMES = sorted({row["game"] for row in rows(PUBLISHED)})
 
 
 def recipe_of(changes: list[str]) -> str:
@@ -90,8 +88,8 @@ def print_table(recipe: str) -> None:
         for row in chosen:
             by_agent[name][row["game"]].append(float(row["score"]))
         for row in rows(PUBLISHED) if chosen else []:
-            if row["game"] in by_agent[name]:
-                by_agent[row["agent"]][row["game"]].append(float(row["score"]))
+            if row["protocol"] == "atari100k" and row["env"] in by_agent[name]:
+                by_agent[row["agent"]][row["env"]].append(float(row["score"]))
         for agent, scores in by_agent.items():
             print(table_row(agent, scores))
 
@@ -105,7 +103,7 @@ def main() -> None:
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--out", type=Path, default=Path("runs/100k"))
     options = parser.parse_args()
-    games = {"all": GAMES, "tuning": TUNING}.get(options.games) or options.games.split(",")
+    games = {"all": ATARI_100K, "tuning": TUNING}.get(options.games) or options.games.split(",")
     train(options.changes, games, [x for x in options.seeds.split(",") if x], options.out)
     print_table(recipe_of(options.changes))
 

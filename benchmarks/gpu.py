@@ -1,7 +1,11 @@
-"""Everything that must be checked on a GPU, in under ten minutes. It also runs on a CPU.
+"""Everything that must be checked on a GPU, the most telling first. It also runs on a CPU.
 
-Each step is a process of its own, so that this one never holds the device. The exit status is 1
-if a run does not repeat, resume or open on a CPU; speeds are only reported.
+python benchmarks/gpu.py --out DIR
+python benchmarks/gpu.py repeat replay --out DIR
+
+Each part adds its figures to DIR/figures.jsonl as they come. Each is a process of its own, so that
+this one never holds the device. The exit status is 1 if a run does not repeat or resume, or if a
+part fails; speeds are only reported.
 """
 
 import argparse
@@ -13,56 +17,65 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from common import alone, command, describe_machine, summary, timed, words
 from soak import interrupt, outcome
 from timing import Case, limits, measure
 
-from jaxrl.runs.process.provenance import cores
+from jaxrl.core.cores import cores
 
-OVERLAP = {"half_batches": True, "lag": 1}
-FASTEST = OVERLAP | {"network.dtype": "bfloat16"}
+FASTEST = {"half_batches": True, "lag": 1, "network.dtype": "bfloat16"}
 SHORT = {"total_steps": 4096, "agent.rollout_length": 32, "log_every": 256, "checkpoint_every": 512}
-# The preset's batch, from more emulators.
-PONG = {"env.num_envs": 32, "agent.rollout_length": 32, "half_batches": True}
+SOON = {"agent.learning_starts": 200}
 PONG_SECONDS = 150
 
-
-def _train(folder: Path, settings: Mapping[str, object]) -> list[str]:
-    return command("train", "ppo/atari", *words({**SHORT, **settings}), "--out", folder)
+Figures = Iterator[dict[str, Any]]
 
 
-def repeats(folder: Path, settings: Mapping[str, object]) -> bool:
+def _repeats(folder: Path, settings: Mapping[str, object]) -> dict[str, Any]:
     """Trains twice, and kills and resumes the second run."""
     whole, broken = folder / "whole", folder / "broken"
+    train = command("train", "ppo/atari", *words({**SHORT, **settings}), "--out")
     with ThreadPoolExecutor() as pool:
-        unbroken, train = pool.submit(timed, _train(whole, settings)), _train(broken, settings)
-        interrupt(train, broken, signal.SIGKILL, "training", 1024, random.Random(0))
+        unbroken, second = pool.submit(timed, [*train, str(whole)]), [*train, str(broken)]
+        interrupt(second, broken, signal.SIGKILL, "training", 1024, random.Random(0))
         killed = summary(broken)["status"] != "finished"
-        timed(train)
+        timed(second)
         unbroken.result()
     same = outcome(whole) == outcome(broken)
-    second = "killed and resumed" if killed else "that ended before it could be killed"
-    print(f"{folder.name}: a second run, {second}, is {'identical' if same else 'DIFFERENT'}")
-    return same and killed
+    return {"settings": settings, "killed": killed, "identical": same, "passed": same and killed}
 
 
-def throughput() -> None:
-    size = {"env.num_envs": 16 * (cores() or 1), "agent.rollout_length": 32}
-    limit = alone(limits, size["env.num_envs"])["emulator_steps_per_second"]
-    print(f"{size['env.num_envs']} emulators alone: {limit:,.0f} Pong steps/s")
-    for settings in ({}, OVERLAP, FASTEST):
-        figures = alone(measure, "jaxrl", Case("ppo/atari", 2, 10, size | settings))
-        rate, name = figures["steps_per_second"], " ".join(words(size | settings))
-        print(f"ppo/atari {name}: {rate:,.0f} steps/s, {rate / limit:.0%} of that")
+def repeat(out: Path) -> Figures:
+    with ThreadPoolExecutor() as pool:  # These are not timed.
+        yield from pool.map(_repeats, [out / "plain", out / "fastest"], [{}, FASTEST])
 
 
-def solve_pong(folder: Path) -> None:
-    began = time.monotonic()
-    arguments = command("train", "ppo/pong", *words(PONG), "--out", folder)
+def _speed(preset: str, updates: int, settings: dict[str, Any], warm_up: int = 2) -> dict[str, Any]:
+    figures = alone(measure, "jaxrl", Case(preset, warm_up, updates, settings))
+    kept = ("steps_per_second", "device_gigabytes", "peak_gigabytes", "compile_seconds")
+    return {"preset": preset, "settings": settings} | {k: round(figures[k], 2) for k in kept}
+
+
+def _emulators() -> dict[str, int]:
+    return {"env.num_envs": 8 * cores()}
+
+
+def emulators(out: Path) -> Figures:
+    limit = alone(limits, *_emulators().values())["emulator_steps_per_second"]
+    yield {"emulators_alone": round(limit)}
+    for preset in ("ppo/atari-gpu", "pqn/atari-gpu"):
+        figures = _speed(preset, 20, _emulators())
+        yield figures | {"of_the_emulators": round(figures["steps_per_second"] / limit, 2)}
+
+
+def pong(out: Path) -> Figures:
+    began, folder = time.monotonic(), out / "pong"
+    arguments = command("train", "quick/pong-gpu", "--out", folder)
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
         try:
             process.wait(PONG_SECONDS)
@@ -70,38 +83,63 @@ def solve_pong(folder: Path) -> None:
             process.terminate()
     if process.returncode not in (0, 128 + signal.SIGTERM):
         raise RuntimeError(f"{arguments} exited with {process.returncode}")
-    result = summary(folder)
-    print(
-        f"ppo/pong {'reached' if result['reached_target'] else 'had not reached'} 18 after "
-        f"{time.monotonic() - began:.0f} s and {result['steps']:,} steps; "
-        f"its last games average {result['seeds']['0']['recent_return']}"
-    )
-
-
-def open_on_a_cpu(folder: Path) -> None:
+    seconds, result = round(time.monotonic() - began), summary(folder)
+    yield {"seconds": seconds} | {key: result[key] for key in ("steps", "reached_target")}
     _, output = timed(command("eval", folder, "--episodes", 4, "--json"), JAX_PLATFORMS="cpu")
-    print(f"on a CPU, its checkpoint scores {json.loads(output)['seeds']['0']['mean_return']}")
+    yield {"score_on_a_cpu": json.loads(output)["seeds"]["0"]["mean_return"]}
+
+
+def replay(out: Path) -> Figures:
+    for preset in ("dqn/atari", "rainbow/atari"):
+        yield _speed(preset, 200, SOON, warm_up=60)
+
+
+def quick(out: Path) -> Figures:
+    for preset in ("quick/atari100k", "quick/atari100k-gpu"):
+        yield _speed(preset, 20, SOON | {"eval_every": 0}, warm_up=8)
+
+
+def impala(out: Path) -> Figures:
+    yield _speed("ppo/atari-gpu", 3, _emulators() | {"network.torso": "impala"})
+
+
+def seeds(out: Path) -> Figures:
+    yield _speed("ppo/atari", 3, {"seeds": "0-3"})
+
+
+PARTS = {part.__name__: part for part in (repeat, emulators, pong, replay, quick, impala, seeds)}
+
+
+def _guarded(name: str, out: Path) -> Figures:
+    """Time on a GPU is dear, so one part's failure does not end the rest."""
+    try:
+        yield from PARTS[name](out)
+    except Exception as error:
+        yield {"passed": False, "error": repr(error)}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, help="keep the runs in this new folder")
-    out = parser.parse_args().out
-    if out and out.exists():
-        parser.error(f"--out {out} exists, and a resumed run's time would mean nothing")
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--out", type=Path, help="keep the runs and figures in this new folder")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"there is no part {min(unknown)}; the parts are {', '.join(PARTS)}")
+    if options.out and options.out.exists():
+        parser.error(f"--out {options.out} exists, and a resumed run's time would mean nothing")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The steps share the GPU.
-    began = time.monotonic()
-    print(alone(describe_machine))
+    machine, passed = alone(describe_machine), True
+    print(machine, flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        runs = out or Path(scratch)
-        with ThreadPoolExecutor() as pool:  # These are not timed.
-            passed = list(pool.map(repeats, [runs / "plain", runs / "fastest"], [{}, FASTEST]))
-        throughput()
-        solve_pong(runs / "pong")
-        open_on_a_cpu(runs / "pong")
-    print(f"all this took {time.monotonic() - began:.0f} s")
-    return int(not all(passed))
+        out = options.out or Path(scratch)
+        out.mkdir(parents=True, exist_ok=True)
+        for name in options.parts or PARTS:
+            for figures in _guarded(name, out):
+                print(name, json.dumps(figures), flush=True)
+                with (out / "figures.jsonl").open("a") as file:
+                    print(json.dumps({"part": name, "machine": machine} | figures), file=file)
+                passed &= figures.get("passed", True)
+    return int(not passed)
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def as_in_torch(part: Any, agent: str) -> Arrays:
     def order(layer: tuple[str, ...]) -> Any:
         return layer[0].endswith("_1"), "torso" not in layer[0], layer
 
-    arrays = []
+    arrays: Arrays = []
     for layer in sorted({path[:-1] for path in flat}, key=order):
         kernel, bias = flat[*layer, "kernel"], flat[*layer, "bias"]
         if len(kernel) == 7 * 7 * 64:
@@ -104,8 +104,8 @@ def train_ours(config: Any, batch: dict[str, np.ndarray]) -> tuple[dict[str, Arr
             valid = np.ones((1, BATCH), bool)
             return drawn._replace(valid=valid, **{k: batch[k][None] for k in fields})
         discount = config.agent.gamma * (1 - batch["ended"])
-        fields = ("obs", "action", "reward", "next_obs")
-        return drawn._replace(discount=discount, **{k: batch[k] for k in fields})
+        same = ("obs", "action", "reward", "next_obs")
+        return drawn._replace(discount=discount, **{k: batch[k] for k in same})
 
     def record(loss: Any, grads: Any) -> None:
         is_critic = isinstance(grads, dict) and "value_0" in grads["params"]

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
+from arithmetic import least_seconds_per_step
 from common import alone, describe_machine
 from timing import Case, Figures, limits, measure
 
@@ -58,7 +59,7 @@ def _describe(rounds: list[Figures], ours: list[Figures]) -> str:
     return "; ".join(parts)
 
 
-def compare(name: str, rounds: int) -> dict[str, list[Figures]]:
+def compare(name: str, rounds: int, ceilings: Figures) -> dict[str, list[Figures]]:
     """Each library's figures in each round; none for one that is not installed."""
     results: dict[str, list[Figures]] = {library: [] for library in ("jaxrl", *CASES[name].peers)}
     for _ in range(rounds):
@@ -66,6 +67,9 @@ def compare(name: str, rounds: int) -> dict[str, list[Figures]]:
             results[library].append(alone(measure, library, CASES[name]))
     for library, own in results.items():
         print(f"{name}, {NAMES[library]}: {_describe(own, results['jaxrl'])}", flush=True)
+    least = least_seconds_per_step(CASES[name].config(), ceilings)
+    share = least * median(figures["steps_per_second"] for figures in results["jaxrl"])
+    print(f"{name}: the emulators and the arithmetic alone would take {share:.0%} of jaxrl's time")
     return results
 
 
@@ -84,7 +88,7 @@ def main() -> None:
     ceilings = alone(limits)
     print(f"the emulators alone: {ceilings['emulator_steps_per_second']:,.0f} Pong steps/s")
     print(f"the matmul peak: {ceilings['matmul_gigaflops']:,.0f} GFLOP/s", flush=True)
-    cases = {name: compare(name, options.rounds) for name in options.preset or CASES}
+    cases = {name: compare(name, options.rounds, ceilings) for name in options.preset or CASES}
     if options.json:
         peers = {p: metadata.version(p) if find_spec(m) else None for m, p in PACKAGES.items()}
         content = machine() | {"peers": peers, "limits": ceilings, "cases": cases}

@@ -17,12 +17,12 @@ import numpy as np
 from common import rows
 
 import jaxrl
+from jaxrl.core.cores import cores
 from jaxrl.envs import atari
 from jaxrl.envs.host import pools
 from jaxrl.envs.host.emulators import Emulators
 from jaxrl.runs.devices.replicas import Replicas
 from jaxrl.runs.process.allocator import keep_freed_memory
-from jaxrl.runs.process.provenance import cores
 
 Figures = dict[str, float]
 
@@ -127,7 +127,9 @@ def measure(library: str, case: Case) -> Figures:
         steps = case.timed * config.steps_per_update
         figures = {"seconds": _seconds(lambda: model.learn(steps, reset_num_timesteps=False))}
     steps = case.timed * config.steps_per_update * len(config.seeds)
+    on_device = (jax.local_devices()[0].memory_stats() or {}) if library == "jaxrl" else {}
     return figures | {
+        "device_gigabytes": on_device.get("peak_bytes_in_use", 0) / 1e9,
         "steps_per_second": steps / figures["seconds"],
         "peak_gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
     }
@@ -137,7 +139,7 @@ def limits(emulators: int = 0) -> Figures:
     """Pong's emulators with no agent and no JAX, and a large product of matrices."""
     settings = jaxrl.load_config("a2c/atari").env
     assert isinstance(settings, atari.Settings)
-    count = max(emulators, settings.num_envs, 4 * (cores() or 1))
+    count = max(emulators, settings.num_envs, 4 * cores())
     pool = pools.build_pool(settings, list(range(count)), **settings.rules.pool_options())
     pool.reset()
     actions = np.random.default_rng(0).integers(6, size=(300, count))

@@ -122,3 +122,14 @@ def test_each_epoch_takes_every_sequence_once_in_a_fair_order(count):
     orders = np.asarray(minibatches.shuffled(rows, KEY, 300, 1))
     assert (np.sort(orders) == np.arange(count)).all()
     np.testing.assert_allclose(orders.mean(0), (count - 1) / 2, atol=0.1 * count)
+
+
+@pytest.mark.parametrize(("greedy", "distinct_actions"), [(True, 1), (False, 2)])
+def test_evaluation_may_be_greedy_while_training_samples(greedy, distinct_actions):
+    config = jaxrl.load_config("ppo/cartpole", {"agent.greedy_evaluation": greedy})
+    env = jaxrl.make_env("CartPole-v1", 64, backend="jax")
+    agent, key = jaxrl.make_agent(config, env), jax.random.key(0)
+    policy, (_, timestep) = agent.policy(jax.jit(agent.init)(key)), env.reset(key)
+    same = timestep._replace(obs=np.ones_like(timestep.obs))
+    evaluated, trained = (agent.act(policy, {}, same, key, 0, explore)[0] for explore in (1, 2))
+    assert (len(np.unique(evaluated)), len(np.unique(trained))) == (distinct_actions, 2)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.config.checking import Layers, R, resolve
-from jaxrl.config.determinism import request_determinism
+from jaxrl.config.determinism import request_determinism, request_host_calls
 from jaxrl.config.files import read_layers
 from jaxrl.core import extension
 from jaxrl.core.errors import InputError
@@ -43,6 +43,7 @@ def load(
 ) -> R:
     config = check([{"label": name}, *layers, flatten(dict(overrides or {}))])
     config._source = name
+    request_host_calls()
     if config.deterministic:
         request_determinism()
     return config

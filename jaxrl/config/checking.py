@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 import jaxrl.agents  # noqa: F401 (registers them)
+from jaxrl.config.determinism import request_host_calls
 from jaxrl.core import registry
 from jaxrl.core.errors import InputError, nearest
 from jaxrl.core.extension import extended
@@ -122,6 +123,7 @@ def unknown_key(key: str, known: Collection[str]) -> InputError:
 
 
 def env_settings(id: str, **settings: Any) -> EnvSettings:
+    request_host_calls()
     return resolve([flatten({"env": {"id": id, **settings}})]).env
 
 

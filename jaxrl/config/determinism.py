@@ -1,4 +1,4 @@
-"""What XLA needs to repeat itself on a GPU. On a CPU it needs nothing."""
+"""What XLA must be told before it starts on a GPU. On a CPU it needs nothing."""
 
 import os
 import warnings
@@ -18,6 +18,13 @@ def jax_has_started() -> bool:
         return True
     jax.config.update("jax_num_cpu_devices", count)
     return False
+
+
+def request_host_calls() -> None:
+    """Emulators are called through JAX's CPU backend, which JAX_PLATFORMS=cuda leaves out."""
+    platforms = jax.config.values["jax_platforms"]
+    if platforms and "cpu" not in platforms.split(",") and not jax_has_started():
+        jax.config.update("jax_platforms", f"{platforms},cpu")
 
 
 def request_determinism() -> None:

@@ -195,6 +195,7 @@ class RunSettings(Settings):
             "env.threads",
             "env.processes",
             "agent.evaluation_epsilon",
+            "agent.greedy_evaluation",
         }
     )
 

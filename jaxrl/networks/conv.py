@@ -42,16 +42,16 @@ class Conv(nn.Module):
         if self.differences:
             mixing = np.eye(frames, k=1) - np.eye(frames)
             mixing[-1, -1] = LAST_CHANNEL_GAIN
-            mixing = np.kron(np.eye(x.shape[-1] // frames), mixing)
-            kernel = jnp.einsum("hwmf,mc->hwcf", kernel, mixing.astype(np.float32))
+            by_color = np.kron(np.eye(x.shape[-1] // frames), mixing)
+            kernel = jnp.einsum("hwmf,mc->hwcf", kernel, by_color.astype(np.float32))
         x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
-        y = patch_conv(x, kernel.astype(x.dtype), self.stride) + bias.astype(x.dtype)
-        return recorded(self, "output", y)
+        y = patch_conv(x, kernel.astype(x.dtype), self.stride) + bias
+        return recorded(self, "output", y.astype(x.dtype))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def patch_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """Without padding, for a kernel whose size is a multiple of the stride."""
+    """Without padding, for a kernel whose size is a multiple of the stride. It gives float32."""
     return _forward(x, kernel, stride)[0]
 
 
@@ -88,7 +88,7 @@ def _forward(
     x: jax.Array, kernel: jax.Array, stride: int
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
     patches = _unfused(partial(_patches, size=len(kernel), stride=stride), x)
-    y = _as_matrix(patches) @ _as_matrix(kernel)
+    y = _product(_as_matrix(patches), _as_matrix(kernel))
     return y.reshape(*patches.shape[:3], -1), (x, patches, kernel)
 
 
@@ -96,9 +96,11 @@ def _backward(
     stride: int, saved: tuple[jax.Array, ...], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     x, patches, kernel = saved
+    dy = dy.astype(x.dtype)
     # Twice as fast as patches.T @ dy, into which XLA would rewrite it without the barrier.
-    dkernel = lax.optimization_barrier(_as_matrix(dy).T @ _as_matrix(patches)).T
-    return _input_gradient(x, kernel, stride, dy), dkernel.reshape(kernel.shape)
+    dkernel = lax.optimization_barrier(_product(_as_matrix(dy).T, _as_matrix(patches))).T
+    dx = _input_gradient(x, kernel, stride, dy)
+    return dx.astype(x.dtype), dkernel.reshape(kernel.shape).astype(kernel.dtype)
 
 
 def _input_gradient(x: jax.Array, kernel: jax.Array, stride: int, dy: jax.Array) -> jax.Array:
@@ -106,7 +108,7 @@ def _input_gradient(x: jax.Array, kernel: jax.Array, stride: int, dy: jax.Array)
     n, rows, columns, features = dy.shape
     tiles = len(kernel) // stride
     by_tile = kernel.reshape(tiles, stride, tiles, -1, features).swapaxes(1, 2)
-    dpatches = _as_matrix(dy) @ _as_matrix(by_tile).T
+    dpatches = _product(_as_matrix(dy), _as_matrix(by_tile).T)
     dpatches = dpatches.reshape(n, rows, columns, tiles, tiles, -1)
     dx = sum(
         jnp.pad(dpatches[:, :, :, i, j], [(0, 0), (i, tiles - 1 - i), (j, tiles - 1 - j), (0, 0)])
@@ -117,6 +119,11 @@ def _input_gradient(x: jax.Array, kernel: jax.Array, stride: int, dy: jax.Array)
     dx = dx.reshape(n, rows * stride, columns * stride, -1)
     unseen = [(0, whole - seen) for whole, seen in zip(x.shape, dx.shape, strict=True)]
     return jnp.pad(dx, unseen)
+
+
+def _product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """Summed in float32, which for bfloat16 is both finer and, on a CPU, faster."""
+    return jnp.matmul(left, right, preferred_element_type=jnp.float32)
 
 
 def _as_matrix(x: jax.Array) -> jax.Array:

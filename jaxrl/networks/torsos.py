@@ -18,6 +18,7 @@ from jaxrl.core.types import Key, Tree
 from jaxrl.core.values import AS_LIST, OR_NONE, Integer, Size
 from jaxrl.networks.conv import Conv, orthogonal
 from jaxrl.networks.initializers import Initializer
+from jaxrl.networks.layers import max_pool
 from jaxrl.networks.records import recorded
 
 Activation = Callable[[jax.Array], jax.Array]
@@ -32,7 +33,7 @@ class LayerSettings(NetworkSettings):
     initializer: Initializer = "orthogonal"
     """How the first weights are drawn: glorot as in TensorFlow, or fan_in as in PyTorch."""
     dtype: Literal["float32", "bfloat16"] = "float32"
-    """The type of the torso's arithmetic. Weights and features are always float32."""
+    """The type of what the torso multiplies. Sums, weights and features are always float32."""
 
 
 class MlpSettings(LayerSettings):
@@ -79,8 +80,9 @@ class Mlp(nn.Module):
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
         x = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)], -1)
+        wide = partial(jax.lax.dot_general, preferred_element_type=jnp.float32)
         for index, size in enumerate(self.sizes):
-            x = nn.Dense(size, dtype=self.dtype, kernel_init=orthogonal)(x)
+            x = nn.Dense(size, dtype=self.dtype, kernel_init=orthogonal, dot_general=wide)(x)
             x = self.activation(recorded(self, f"output_{index}", x))
         return x.astype(jnp.float32)
 
@@ -148,7 +150,7 @@ class Impala(nn.Module):
         x = x.astype(self.dtype)
         for index, filters in enumerate((16, 32, 32)):
             x = Conv(filters, 3, padding=1, centered=self.center_frames and index == 0)(x)
-            x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
+            x = max_pool(x, 3, 2)
             for _ in range(2):
                 inner = Conv(filters, 3, padding=1)(self.activation(x))
                 x += Conv(filters, 3, padding=1)(self.activation(inner))

@@ -94,7 +94,7 @@ class Buffer:
         )
         written = (replay.newest + jnp.arange(count + self.num_envs, dtype=jnp.int32)) % self.size
         rows = jax.tree.map(
-            lambda ring, x: ring.at[written].set(x.astype(ring.dtype)),
+            lambda ring, x: ring.at[written].set(x.astype(ring.dtype), unique_indices=True),
             replay.rows,
             new._replace(obs=obs),
         )

@@ -23,15 +23,23 @@ def weights(tree: jax.Array, leaves: jax.Array) -> jax.Array:
     return tree[len(tree) // 2 + leaves]
 
 
+def _set_to_largest(tree: jax.Array, nodes: jax.Array, values: jax.Array) -> jax.Array:
+    """By min and max, since a deterministic GPU takes plain writes that may repeat one by one."""
+    return tree.at[nodes].min(0).at[nodes].max(values)
+
+
 def assign(tree: jax.Array, leaves: jax.Array, values: jax.Array) -> jax.Array:
     """A leaf that is named twice gets the larger value, so the order of writes cannot matter."""
     nodes = len(tree) // 2 + leaves
-    tree = tree.at[nodes].set(0).at[nodes].max(values)
+    tree = _set_to_largest(tree, nodes, values)
 
     # Sums are taken afresh and never adjusted, so rounding errors cannot build up.
     def add_up(level: jax.Array, tree: jax.Array) -> jax.Array:
         parents = nodes >> (level + 1)
-        return tree.at[parents].set(tree[2 * parents] + tree[2 * parents + 1])
+        sums = tree[2 * parents] + tree[2 * parents + 1]
+        if jax.default_backend() == "cpu":  # One pass will do: a parent named twice has one sum.
+            return tree.at[parents].set(sums)
+        return _set_to_largest(tree, parents, sums)
 
     return lax.fori_loop(0, _depth(tree), add_up, tree)
 

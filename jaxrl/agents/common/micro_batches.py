@@ -1,4 +1,4 @@
-"""The gradient of a mean over a batch, taken in parts that fit in a CPU's cache."""
+"""The gradient of a mean over a batch, taken in parts so that activations stay small."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,8 @@ from jaxrl.core import collectives
 from jaxrl.core.types import Key, Metrics, Tree
 from jaxrl.networks.model import BATCH_STATS
 
-MICRO_BATCH_IMAGES = 48  # Their activations fit in the cache.
+# On a CPU their activations fit in the cache, and on a GPU IMPALA's take a few GB.
+MICRO_BATCH_IMAGES, GPU_MICRO_BATCH_IMAGES = 48, 512
 
 
 def mean_gradient(
@@ -49,8 +50,9 @@ def mean_gradient(
     gradient = jax.grad(share, has_aux=True)
     images = any(leaf.ndim >= 5 for leaf in jax.tree.leaves(batch.obs))
     # Batch norm would see other statistics in a part.
-    if images and jax.default_backend() == "cpu" and BATCH_STATS not in params:
-        grads, means = _seed_by_seed(in_micro_batches)
+    if images and BATCH_STATS not in params:
+        on_cpu = jax.default_backend() == "cpu"
+        grads, means = _seed_by_seed(in_micro_batches) if on_cpu else in_micro_batches()
     else:
         grads, means = gradient(params, batch, key)
     return grads, collectives.mean(means)
@@ -59,7 +61,8 @@ def mean_gradient(
 def _count_micro_batches(batch: Batch) -> int:
     sequences = batch.valid.shape[1]
     even_splits = (parts for parts in range(1, sequences + 1) if sequences % parts == 0)
-    ideal = batch.valid.size / MICRO_BATCH_IMAGES
+    on_cpu = jax.default_backend() == "cpu"
+    ideal = batch.valid.size / (MICRO_BATCH_IMAGES if on_cpu else GPU_MICRO_BATCH_IMAGES)
     return min(even_splits, key=lambda parts: abs(math.log(parts / ideal)))
 
 

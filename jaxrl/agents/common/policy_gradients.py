@@ -44,6 +44,8 @@ class PolicyGradientSettings(OptimizerSettings):
     """The weight of the entropy bonus."""
     value_coef: NonNegative = 0.5
     """The weight of the value loss, which is half the squared error."""
+    greedy_evaluation: bool = False
+    """Evaluation takes the likeliest action, and does not sample."""
 
 
 class Extras(NamedTuple):
@@ -81,17 +83,20 @@ class ActorCritic:
     on_policy: OnPolicy
     action_spec: ActionSpec
     keep_old_policy: bool
+    greedy_evaluation: bool
 
     def agent(self, update: Callable[..., tuple[OnPolicyState, Metrics]]) -> Agent:
         init, init_memory = self.on_policy.init, self.on_policy.network.init_memory
-        return Agent(init, lambda x: x.params, init_memory, self.act, update, predict=self.predict)
+        agent = Agent(init, lambda x: x.params, init_memory, self.act, update, predict=self.predict)
+        return agent._replace(evaluation="greedy") if self.greedy_evaluation else agent
 
     def act(
         self, params: Tree, memory: Tree, timestep: TimeStep, key: Key, step: Any, explore: Explore
     ) -> tuple[jax.Array, Tree, Extras]:
         outputs, memory = apply_to_timestep(self.on_policy.network, params, memory, timestep)
         policy, value, records = outputs["policy"], outputs["value"], outputs.get(RECORDS) or None
-        sample = policy.sample(key) if explore else policy.mode()
+        sampled = explore == Explore.TRAINING if self.greedy_evaluation else explore
+        sample = policy.sample(key) if sampled else policy.mode()
         kept = policy if self.keep_old_policy else None
         extras = Extras(sample, policy.log_prob(sample), value, memory, records, kept)
         return to_action(sample, self.action_spec), memory, extras
@@ -145,7 +150,9 @@ def make_actor_critic_parts(
     if changes.extra_loss:
         objective = objective._replace(loss=partial(_plus, objective.loss, changes.extra_loss))
     on_policy = OnPolicy(network, make_optimizer(config, transformation), objective)
-    return ActorCritic(on_policy, env.action_spec, changes.keep_old_policy)
+    return ActorCritic(
+        on_policy, env.action_spec, changes.keep_old_policy, config.agent.greedy_evaluation
+    )
 
 
 def _plus(loss: Loss, extra_loss: ExtraLoss, learner: Learner, batch: Batch) -> Metrics:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from jaxrl.core.cores import cores
 from jaxrl.core.settings import EnvSettings
 from jaxrl.core.values import Integer
 
@@ -25,7 +26,7 @@ warnings.filterwarnings("ignore", ".*precision lowered by casting to float32", m
 
 class PoolSettings(EnvSettings):
     threads: Annotated[Integer, Field(ge=0, le=1024)] = 0
-    """Emulator threads; 0 is one for each core."""
+    """Emulator threads; 0 is one for each core that the process was given."""
 
 
 def task_ids(family: str) -> list[str]:
@@ -50,7 +51,7 @@ def pool_builder(settings: PoolSettings, seeds: list[int], **options: Any) -> Ca
         settings.id,
         num_envs=len(seeds),
         env_seed=seeds,
-        num_threads=min(settings.threads, len(seeds)),
+        num_threads=min(settings.threads or cores(), len(seeds)),
         render_mode="rgb_array",
         **options,
     )

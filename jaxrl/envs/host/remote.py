@@ -28,8 +28,8 @@ SECONDS_TO_END = 20  # The worker gives up on its pool before that, and cleans u
 class Remote:
     """Its pool needs `step(actions, slots)` and `render(slots)`, as envpool's have.
 
-    A pool with an `engine` starts processes of that name, in a scratch folder. It would wait for ever
-    for one that has died, so that is an error here, as is no answer in `patience` seconds.
+    A pool with an `engine` starts processes of that name, in a scratch folder. It would wait for
+    ever for one that has died, so that is an error here, as is no answer in `patience` seconds.
     """
 
     def __init__(

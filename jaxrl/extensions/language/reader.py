@@ -10,6 +10,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.settings import NetworkSettings
 from jaxrl.core.types import Tree
 from jaxrl.networks.conv import orthogonal
+from jaxrl.networks.layers import Embed
 from jaxrl.networks.memory import Lstm
 
 VOCABULARY = 128
@@ -58,7 +59,7 @@ class Reader(nn.Module):
 
     def _read(self, words: jax.Array, present: jax.Array) -> jax.Array:
         """Over [words, N]. Going backward, the memory is cleared until the padding is past."""
-        x = nn.Embed(VOCABULARY, WORD_WIDTH, embedding_init=nn.initializers.normal(1.0))(words)
+        x = Embed(VOCABULARY, WORD_WIDTH, embedding_init=nn.initializers.normal(1.0))(words)
         after_padding = jnp.pad(~present[1:], [(0, 1), (0, 0)])
         forward = Lstm(False)(None, x, jnp.zeros_like(present))[1]
         backward = Lstm(False)(None, x[::-1], after_padding[::-1])[1][::-1]

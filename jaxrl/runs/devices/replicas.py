@@ -14,8 +14,9 @@ from jaxrl.core.settings import Config
 from jaxrl.core.types import TrainState, Tree
 from jaxrl.envs.host.callback import original_errors
 from jaxrl.runs.devices import programs
-from jaxrl.runs.devices.memory import check_fits, check_largest_array
+from jaxrl.runs.devices.memory import check_compiled, check_fits, check_largest_array
 from jaxrl.runs.devices.placement import Placement
+from jaxrl.runs.devices.slow_operations import warn_of_slow_operations
 from jaxrl.runs.loading import open_loop
 from jaxrl.runs.storage.arrays import Arrays, Items, fingerprint, replica, to_arrays
 from jaxrl.runs.storage.checkpoints import Checkpoint
@@ -72,7 +73,8 @@ class Replicas:
             collect = collect.trace(*given, state.position, policy, state.key)
             learn = learn.trace(*given, state.agent, collect.out_info[1], state.key)
         check_largest_array(learn.jaxpr.jaxpr, config)
-        self._traced = collect, learn
+        warn_of_slow_operations(learn.jaxpr.jaxpr, config)
+        self.traced = collect, learn
         self.metric_names = sorted(learn.out_info[2] | collect.out_info[2].figures)
 
     def _jit(self, step: Callable[..., Tree], takes: list[Any], gives: Any, **options: Any) -> Any:
@@ -94,9 +96,10 @@ class Replicas:
 
     def compile(self, meanwhile: Callable[[], Tree] = lambda: None) -> Tree:
         """Gives the result of `meanwhile`, which can run because XLA lets go of Python's lock."""
-        jobs = [self._helper.submit(traced.lower().compile) for traced in self._traced]
+        jobs = [self._helper.submit(traced.lower().compile) for traced in self.traced]
         result = meanwhile()
         self._collect, self._learn = (job.result() for job in jobs)
+        check_compiled([self._collect, self._learn], self.config)
         return result
 
     def init(self) -> TrainState:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import jax
 
-from jaxrl.runs.process.provenance import cores, processor
+from jaxrl.core.cores import cores
+from jaxrl.runs.process.provenance import processor
 
 MAX_BYTES = 2**30
 

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,7 +33,11 @@ def connect(coordinator: str | None, count: int | None, index: int | None, slurm
             raise InputError(f"--slurm takes the place of {given[0]}; give one or the other")
         if unset := [name for name in SLURM_VARIABLES if name not in os.environ]:
             raise InputError(f"--slurm needs {unset[0]}, which srun sets for each of its tasks")
-        _initialize(cluster_detection_method="slurm")
+        # Under --gpus-per-task a task sees only its own GPU, and JAX would ask for SLURM_LOCALID.
+        only_its_own = re.fullmatch(r"[^,]+", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        _initialize(
+            cluster_detection_method="slurm", local_device_ids=[0] if only_its_own else None
+        )
     elif given:
         if coordinator is None or count is None or index is None:
             raise InputError(f"{given[0]} needs all of {', '.join(flags)}")

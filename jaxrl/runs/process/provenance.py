@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from jaxrl.core import registry
+from jaxrl.core.cores import cores
 from jaxrl.core.settings import RunSettings
 
 PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "envpool", "orbax-checkpoint", "numpy")
@@ -55,10 +56,6 @@ def processor() -> str:
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return names[0] if names else platform.machine()
-
-
-def cores() -> int | None:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
 
 
 def _git_commit() -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.stages import Traced
 
 from jaxrl.core.types import Metrics, Tree
 from jaxrl.extensions.offline.fits.fitted import load_state
@@ -47,13 +48,16 @@ class Chunks:
     def advance(self, state: Tree, index: int) -> tuple[Tree, Metrics, Tree]:
         return self._learn(state, self._draw(index), np.int32(index))
 
-    def metric_names(self) -> list[str]:
-        """This traces a chunk, and so finds most errors before a file is written."""
+    def trace(self) -> Traced:
         one = self._examples.draw(self.fitter.window, 1, np.random.default_rng(0))
         axes = self.config.steps_per_update, self.config.model.batch_size
         batches = {k: jax.ShapeDtypeStruct((*axes, *x.shape[1:]), x.dtype) for k, x in one.items()}
         state = jax.eval_shape(self.fitter.init, jax.random.key(0))
-        traced = self._learn.trace(state, batches, np.int32(0))
+        return self._learn.trace(state, batches, np.int32(0))
+
+    def metric_names(self) -> list[str]:
+        """This traces a chunk, and so finds most errors before a file is written."""
+        traced = self.trace()
         check_largest_array(traced.jaxpr.jaxpr, self.config)
         return sorted(traced.out_info[1])
 

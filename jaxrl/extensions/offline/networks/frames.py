@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.networks.layers import Embed
 from jaxrl.networks.memory import Carry, Lstm
 
 CONTRAST = 32  # The grey levels in one unit of the network's inputs and outputs.
@@ -24,11 +25,11 @@ class FramePredictor(nn.Module):
 
     def setup(self) -> None:
         self.encode = nn.Dense(self.width)
-        self.encode_action = nn.Embed(self.num_actions, self.width)
+        self.encode_action = Embed(self.num_actions, self.width)
         self.mix = nn.Dense(self.width)
         self.memory = Lstm(layer_norm=True)
         self.factors = nn.Dense(2 * self.width)
-        self.action_factors = nn.Embed(self.num_actions, 2 * self.width)
+        self.action_factors = Embed(self.num_actions, 2 * self.width)
         self.hidden = nn.Dense(self.width)
         maps = 1 + (PAINTS if self.classes else 1)
         self.decode = nn.Dense(maps * self.pixels, kernel_init=nn.initializers.normal(0.001))

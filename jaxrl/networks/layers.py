@@ -1,0 +1,29 @@
+"""Layers whose usual gradient is a scatter, which a deterministic GPU takes one index at a time."""
+
+from functools import reduce
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def max_pool(images: jax.Array, size: int, stride: int) -> jax.Array:
+    """As flax's with "SAME" padding, by maxima of strided slices."""
+    for axis in (1, 2):
+        windows = -(-images.shape[axis] // stride)
+        span = (windows - 1) * stride + 1
+        extra = span + size - 1 - images.shape[axis]
+        widths = [(extra // 2, extra - extra // 2) if x == axis else (0, 0) for x in range(4)]
+        padded = jnp.pad(images, widths, constant_values=-jnp.inf)
+        slices = (lax.slice_in_dim(padded, x, x + span, stride, axis) for x in range(size))
+        images = reduce(lambda best, x: jnp.where(x > best, x, best), slices)
+    return images
+
+
+class Embed(nn.Embed):
+    """Looks up by a product with one-hot rows."""
+
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        chosen = jax.nn.one_hot(inputs, self.num_embeddings)
+        return jnp.matmul(chosen, self.embedding, precision="highest")
