@@ -70,7 +70,8 @@ def test_tables_that_were_saved_again_resume_and_report_as_they_were(how, stoppe
     assert [path.read_bytes() for path in stopped.glob("edited-*/episodes.csv")] == [edited]
 
     rewrite(run / "episodes.csv", HARMLESS[how])
-    assert read_groups([run])["ppo/cartpole"]["CartPole-v1"][1].returns.tolist() == [
+    groups = read_groups([run], 100, "training").groups
+    assert groups["ppo/cartpole"]["CartPole-v1"][1].returns.tolist() == [
         float(row["episode_return"]) for row in rows(stopped / "episodes.csv") if row["seed"] == "5"
     ]
 

@@ -30,7 +30,7 @@ def test_a_schedule_has_its_shape(settings, shares):
 
 def test_with_replay_the_warm_up_begins_when_learning_does():
     config = jaxrl.load_config("dqn/atari", {"agent.warmup_steps": 400})
-    rates = make_optimizer(config).schedule(80_000 - 4 + jnp.array([-100, 100, 400]))
+    rates = make_optimizer(config).schedule(100_000 - 4 + jnp.array([-100, 100, 400]))
     np.testing.assert_allclose(rates, [0, 0.25e-4, 1e-4], rtol=1e-6)
 
 

@@ -10,6 +10,7 @@ from test_atari import steps_of
 import jaxrl
 from jaxrl.core.errors import InputError
 from jaxrl.networks.conv import Conv
+from jaxrl.runs.policies import under_other_rules
 
 
 def ram_after(steps, game="Breakout", action=0, **rules):
@@ -96,3 +97,9 @@ def test_a_run_in_colour_is_evaluated_under_other_rules_and_says_so(tmp_path):
     assert "other rules" in cli(*play, "env.max_episode_steps=5").out
     assert "knows the actions" in cli(*play, "env.full_action_space=true").err
     assert "only keys of env" in cli(*play, "agent.gamma=0.5").err
+
+
+@pytest.mark.parametrize("key", ["env.num_envs", "env.reward_clip", "env.model"])
+def test_a_key_that_no_evaluation_reads_is_refused_there(key):
+    with pytest.raises(InputError, match=f"{key} changes only training"):
+        under_other_rules(jaxrl.load_config("ppo/pong"), {key: "1"})

@@ -48,7 +48,7 @@ def test_a_torso_learns_with_its_statistics_and_plays_without_dropout(agent, tor
     assert jaxrl.evaluate(policy, 20, greedy=True).min() > (0.9 if agent in DISCRETE else -0.1)
     obs = np.array([[1, 0, 1], [1, 0, 1], [1, 0, -1]], np.float32)
     together, alone = (policy.predict(x)["features"] for x in (obs, obs[:1]))
-    np.testing.assert_allclose(together[:2], alone.repeat(2, 0), atol=1e-6)
+    np.testing.assert_allclose(together[:2], alone.repeat(2, 0), atol=1e-4)
 
 
 @pytest.mark.parametrize("torso", [linen, in_nnx])

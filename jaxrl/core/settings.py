@@ -101,6 +101,9 @@ class EnvSettings(Settings):
     num_envs: Size = 8
     """Environments for each seed."""
 
+    # Keys that no evaluation reads. A subclass names only those that it adds.
+    training_keys: ClassVar[tuple[str, ...]] = ("num_envs",)
+
     # False where nobody will ask for pictures, so that a game need not load what draws them.
     _shown: bool = PrivateAttr(default=True)
 

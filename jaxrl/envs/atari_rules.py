@@ -1,6 +1,6 @@
 """The rules of an Atari game: the standard protocols, and the settings that change them."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -64,6 +64,8 @@ PROTOCOLS = {
 
 
 class RuleSettings(PoolSettings):
+    training_keys: ClassVar[tuple[str, ...]] = ("reward_clip",)
+
     protocol: Literal["classic", "sticky", "atari100k"] = "classic"
     """The rules: classic has random starts and ends an episode with each life; sticky
     repeats a quarter of the actions; atari100k is classic without FIRE at a reset."""

@@ -1,7 +1,7 @@
 """Procgen's games, in colour at 64x64."""
 
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -16,6 +16,8 @@ from jaxrl.envs.host.pools import PoolSettings, build_pool, task_spec
 
 
 class Settings(PoolSettings):
+    training_keys: ClassVar[tuple[str, ...]] = ("levels",)
+
     levels: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
     """How many levels to train on; 0 is all. Evaluation plays all."""
 

@@ -44,5 +44,5 @@ def assess(
             seeds[str(seed)] = {"returns": returns, "mean_return": fmean(returns)}
         bar.show(len(policies) * episodes, len(policies) * episodes)
     actions = "greedy" if greedy else first.agent.evaluation
-    rules = {"rules": env.game.rules} if env.game else {}
+    rules = {"rules": env.game.rules} if env.game and env.game.rules else {}
     return rules | {"step": first.step, "actions": actions, "seeds": seeds}

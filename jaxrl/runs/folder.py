@@ -1,5 +1,6 @@
 """A run's folder: what it records about the run, and who may write to it."""
 
+import hashlib
 import json
 import os
 import sys
@@ -49,7 +50,7 @@ class Record(BaseModel):
     sweep: list[Point] = []
     game: GameIdentity | None = None
     starts: list[Start] = Field(min_length=1)
-    settings: dict[str, dict[str, Any]] = {}  # What its TOML files held when they were written.
+    settings: dict[str, dict[str, Any]] = {}  # What its files held: settings, or else a digest.
 
 
 class Summary(BaseModel):
@@ -63,6 +64,12 @@ class Summary(BaseModel):
     seeds: dict[str, dict[str, float | str | None]] = {}
     episodes_mark: tuple[int, int | None] | None = None
     evaluations_mark: tuple[int, int | None] | None = None
+
+
+def _contents(name: str, data: bytes) -> dict[str, Any]:
+    if name.endswith(".toml"):
+        return flatten(tomllib.loads(data.decode()))
+    return {"the SHA-256": hashlib.sha256(data).hexdigest()}
 
 
 def _passed_factories(config: RunSettings) -> dict[str, str]:
@@ -188,11 +195,12 @@ class RunFolder:
             )
 
     def edits(self, free_keys: Collection[str] = Config.free_keys) -> list[str]:
-        """How its TOML files differ from what it was trained with, but for a longer run."""
+        """How its files differ from what it was trained with, but for a longer run."""
         found = []
         for name, old in self.record().settings.items():
             if (path := self.path / name).exists():
-                new = read_layers(path)[1][-1]
+                is_toml = path.suffix == ".toml"
+                new = read_layers(path)[1][-1] if is_toml else _contents(name, path.read_bytes())
                 found += [
                     f"{key} was {old.get(key)} and is {new.get(key)} in {path}"
                     for key in sorted((old.keys() | new.keys()) - {*free_keys, "total_steps"})
@@ -244,7 +252,7 @@ class RunFolder:
             sweep=sweep,
             game=game,
             starts=[*before, start],
-            settings={name: flatten(tomllib.loads(data.decode())) for name, data in files.items()},
+            settings={name: _contents(name, data) for name, data in files.items()},
         )
         write_json(self.path / "run.json", record.model_dump())
         for name, data in files.items():

@@ -26,10 +26,11 @@ def stored_agent(folder: RunFolder, config: Config) -> Agent:
 
 def under_other_rules(config: Config, changes: Mapping[str, str]) -> Config:
     """The config with these keys of its environment changed, if its policies can play that."""
+    unread = {x for cls in type(config.env).__mro__ for x in vars(cls).get("training_keys", ())}
     for key in changes:
         if not key.startswith("env."):
             raise InputError(f"only keys of env may change in an evaluation, and {key} is none")
-        if key in ("env.num_envs", "env.levels", "env.model", "env.reward_clip"):
+        if key.removeprefix("env.") in unread:
             raise InputError(f"{key} changes only training, and no evaluation")
     changed = override(config, changes)
     old, new = build_env(config), build_env(changed)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from jaxrl.core.errors import InputError
-from jaxrl.core.types import ArraySpec, DiscreteSpec, Env
+from jaxrl.core.types import ArraySpec, DiscreteSpec, Env, GameIdentity
 from jaxrl.core.values import Size
 from jaxrl.envs import control
 from jaxrl.envs.host.bridge import bridge
@@ -22,13 +22,35 @@ WORDS = (  # noqa: SIM905
     "a after and at avoid ball behind blue box door end fetch find first from front get go goal "
     "green grey hallway in it key lava left matching maze must near next object of on open "
     "opening pick purple put reach red right room rooms square the then to traverse unlock up "
-    "use yellow you your"
+    "use yellow you your "
+    "agent amber azure closed crate crimson doorway emerald empty floor locked silver sphere "
+    "towards unseen violet walk wall"
 ).split()
+# The names of a cell's layers, in order.
+CELL_WORDS = (  # noqa: SIM905
+    "unseen empty wall floor door key ball box goal lava agent "
+    "red green blue purple yellow grey open closed locked"
+).split()
+SYNONYMS = {
+    "go": "walk",
+    "to": "towards",
+    "ball": "sphere",
+    "box": "crate",
+    "door": "doorway",
+    "red": "crimson",
+    "green": "emerald",
+    "blue": "azure",
+    "purple": "violet",
+    "yellow": "amber",
+    "grey": "silver",
+}
 
 
 class Settings(PoolSettings):
     max_words: Annotated[Size, Field(le=128)] = 16
     """The most words in a mission. It is 80 by default for the tasks whose missions are long."""
+    synonyms: bool = False
+    """Reword each mission, as "walk towards the crimson sphere" for "go to the red ball"."""
 
     @model_validator(mode="before")
     @classmethod
@@ -37,12 +59,16 @@ class Settings(PoolSettings):
         return {"max_words": 80} | values if long else values
 
 
+def number_of(word: str) -> int:
+    return 2 + WORDS.index(word) if word in WORDS else UNKNOWN
+
+
 @functools.lru_cache(4096)
-def read_mission(text: bytes, max_words: int) -> tuple[int, ...]:
+def read_mission(text: bytes, max_words: int, synonyms: bool = False) -> tuple[int, ...]:
     words = re.findall("[a-z]+", text.decode().lower())
     if len(words) > max_words:
         raise InputError(f"env.max_words = {max_words} is too few for {' '.join(words)!r}")
-    numbers = [2 + WORDS.index(word) if word in WORDS else UNKNOWN for word in words]
+    numbers = [number_of(SYNONYMS.get(word, word) if synonyms else word) for word in words]
     return (*numbers, *[PADDING] * (max_words - len(words)))
 
 
@@ -51,7 +77,10 @@ def make(settings: Settings) -> Env:
 
     def decode(obs: dict[str, np.ndarray], *rest: Any) -> Fields:
         layers = [obs["image"][..., i, None] == np.arange(n) for i, n in enumerate(CODES)]
-        missions = [read_mission(text.tobytes(), settings.max_words) for text in obs["mission"]]
+        missions = [
+            read_mission(text.tobytes(), settings.max_words, settings.synonyms)
+            for text in obs["mission"]
+        ]
         seen = {
             "cells": np.concatenate(layers, -1) * np.uint8(255),
             "direction": np.eye(4, dtype=np.float32)[obs["direction"]],
@@ -67,4 +96,6 @@ def make(settings: Settings) -> Env:
     }
     simulator = Simulator(functools.partial(build_pool, settings), decode)
     env = bridge(simulator, settings.num_envs, specs, DiscreteSpec(int(spec.action_space.n)), {})
-    return env._replace(steps_per_second=5)
+    return env._replace(
+        steps_per_second=5, game=GameIdentity(settings.id, "synonyms" * settings.synonyms)
+    )

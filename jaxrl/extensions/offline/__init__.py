@@ -1,7 +1,7 @@
 """Datasets of recorded play, models that are fitted to them, and training inside a model."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -19,6 +19,8 @@ from jaxrl.runs.loading import open_run
 
 
 class WorldSettings(atari.Settings):
+    training_keys: ClassVar[tuple[str, ...]] = ("model",)
+
     model: OptionalName = None
     """A fitted model of the game's RAM to train inside. Evaluation plays the game itself."""
 

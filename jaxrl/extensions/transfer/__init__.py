@@ -18,7 +18,7 @@ from jaxrl.runs.policies import load_checkpoint, stored_agent
 from jaxrl.runs.storage.arrays import from_arrays, named_leaves, replica
 
 # The settings of a network that leave its torso the same function of its weights.
-BESIDE_THE_TORSO = {"memory", "shared", "dtype", "freeze_torso"}
+BESIDE_THE_TORSO = {"memory", "shared", "dtype", "freeze_torso", "initializer"}
 
 
 class TransferConfig(Config):

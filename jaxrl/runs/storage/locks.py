@@ -29,7 +29,7 @@ def locked(folder: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _in_use(folder) from None
-        except (OSError, ImportError):  # As on some mounts of Lustre and NFS, and on Windows.
+        except (OSError, ImportError):  # As on Windows, and some mounts of Lustre and NFS.
             held.enter_context(_heartbeat(folder / LOCK))
         yield
 
