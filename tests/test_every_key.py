@@ -36,6 +36,7 @@ OTHERS = {
 # These need another run, game or key to go with them. Their extensions' tests show them at work.
 NEED_MORE = {"agent.skills", "agent.imitate", "agent.teacher", "agent.independent", "env.model"}
 NEED_MORE |= {"network.observes"}
+ONLY_IN_EVALUATION = {"agent.noisy_evaluation"}
 CASES = [(preset, "agent.", {}) for preset in PRESETS.values()] + [
     ("rainbow/cartpole", "agent.", {}),
     ("dqn/cartpole", "network.", {"network.torso": None}),
@@ -96,6 +97,6 @@ def test_every_key_changes_the_program_or_is_refused_as_unused(preset, prefix, c
         if key in config.unused_keys():
             with pytest.raises(InputError, match=f"{key} does nothing with"):
                 jaxrl.load_config(preset, {key: value})
-        elif value is not None:
+        elif value is not None and key not in ONLY_IN_EVALUATION:
             changed = program(preset, {key: value}) != usual
             assert changed, key

@@ -99,8 +99,9 @@ def test_no_fit_has_a_serial_operation(preset, monkeypatch):
         game="Pong-v5", shapes=SHAPES | {"frames": (84, 84, 1)}, stack=4, num_actions=6
     )
     fitter = build_fitter(config, facts)
-    types = {"ram": np.uint8, "frames": np.uint8, "action": np.int32, "valid": bool}
-    shapes = facts.shapes | {"valid": ()}
+    flags = dict.fromkeys(("valid", "first", "last"), bool)
+    types = {"ram": np.uint8, "frames": np.uint8, "action": np.int32} | flags
+    shapes = facts.shapes | dict.fromkeys(flags, ())
     one = {k: np.zeros((1, fitter.window, *x), types.get(k, np.float32)) for k, x in shapes.items()}
     traced = Chunks(config, fitter, SimpleNamespace(draw=lambda *_: one)).trace()
     check_for_cuda(traced)

@@ -159,6 +159,19 @@ def test_noise_is_factorised_and_only_on_dense_layers():
     assert noisy["dense"]["kernel"].std() == pytest.approx(0.05 * np.sqrt(2 / np.pi), rel=0.2)
 
 
+@pytest.mark.parametrize("kept", [False, True])
+def test_evaluation_keeps_the_noise_only_if_asked(kept):
+    noise = {"agent__noisy": True, "agent__noisy_evaluation": kept, "agent__evaluation_epsilon": 0}
+    config = config_for("dqn", **noise)
+    env = probes.match_the_cue(config.env)
+    agent, timestep = jaxrl.make_agent(config, env), env.reset(KEY)[1]
+    policy = agent.policy(jax.jit(agent.init)(KEY))
+    actions = jax.vmap(lambda key: agent.act(policy, {}, timestep, key, 0, Explore.EVALUATION)[0])(
+        jax.random.split(KEY, 16)
+    )
+    assert (actions != actions[0]).any() == kept
+
+
 def test_ou_noise_is_correlated_and_restarts_with_each_episode():
     config = config_for("ddpg", agent__noise="ou", agent__noise_scale=0.01, agent__ou_theta=0.25)
     env = probes.aim(config.env)

@@ -69,7 +69,7 @@ def test_a_run_keeps_its_vectors_and_frozen_ones_carry_over_to_synonyms(trained,
 
     def logits(*mission):
         words = np.array([read_mission(mission[0], 5, *mission[1:])], np.int32)
-        return policy.predict(timestep.obs | {"words": words})["logits"]
+        return policy.predict(timestep.obs | {"words": words}, policy.init_memory(1))["logits"]
 
     usual = logits(b"go to the red ball")
     assert np.array_equal(usual, logits(b"go to the red ball", True)) != trained
