@@ -36,9 +36,10 @@ settings.load_profile("seeded")
 # Nearly all of a test's time is XLA's, on tiny programs. These make it about three times as quick.
 QUICK_COMPILER = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_cpu_parallel_codegen_split_count=1 "
     "--xla_llvm_enable_alias_scope_metadata=false --xla_llvm_enable_noalias_metadata=false"
 )
+OLD_EMITTERS = "--xla_cpu_use_fusion_emitters=false"  # JAX 0.12 no longer has them.
 
 
 def pytest_addoption(parser):
@@ -49,10 +50,12 @@ def pytest_configure(config):
     """The workers inherit the flags. XLA ends a process over one that it no longer knows."""
     if worker or config.getoption("--optimized"):
         return
-    flags = {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} {QUICK_COMPILER}"}
     trial = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
-    if subprocess.run(trial, env=os.environ | flags, capture_output=True).returncode == 0:
-        os.environ.update(flags)
+    for added in (f"{QUICK_COMPILER} {OLD_EMITTERS}", QUICK_COMPILER):
+        flags = {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} {added}"}
+        if subprocess.run(trial, env=os.environ | flags, capture_output=True).returncode == 0:
+            os.environ.update(flags)
+            break
 
 
 @pytest.fixture(scope="session")
