@@ -3,16 +3,18 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import nnx_torso
 import numpy as np
 import probes
 import pytest
 from common import words
-from flax import nnx
 from helpers import SMALL, cli, identical, keys, outcome, signal_in_update, small_config
 from learners import DISCRETE, KEY, config_for
 
 import jaxrl
+
+# Flax 0.12.12's cannot be imported with JAX 0.12.2.
+nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+nnx_torso = pytest.importorskip("nnx_torso")
 
 
 class Linen(nn.Module):

@@ -1,5 +1,6 @@
 """A flax module as pure functions, behind the scaling or normalising of its observations."""
 
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -134,9 +135,10 @@ def _as_linen(factory: Factory, settings: NetworkSettings) -> tuple[Factory, boo
     [example] = made
     if isinstance(example, nn.Module):
         return factory, bool(mode_arguments(example, True))
-    from jaxrl.networks.nnx_torso import NnxTorso, nnx  # Slow to import, and seldom needed.
+    # NNX is slow to import, and fails with some versions of JAX. Whoever uses it has imported it.
+    if (nnx := sys.modules.get("flax.nnx")) and isinstance(example, nnx.Module):
+        from jaxrl.networks.nnx_torso import NnxTorso
 
-    if isinstance(example, nnx.Module):
         return lambda settings: NnxTorso(partial(factory, settings)), True
     if not callable(example) or any(hasattr(x, "shape") for x in jax.tree.leaves(example)):
         raise InputError(
