@@ -22,10 +22,12 @@ test-all: .venv/with-dev
 	$(PYTEST) -m optimized --optimized --dist load
 
 # The quick tests on the newest JAX, which needs a newer Python than the oldest that jaxrl allows.
-test-newest:
-	test -x .newest/bin/pip || micromamba create --quiet --yes -p ./.newest -c conda-forge python=3.13 pip
+test-newest: .newest/bin/pip
 	.newest/bin/pip install --quiet --upgrade jax jaxlib flax optax orbax-checkpoint --editable '.[dev]'
 	.newest/bin/pytest -n 2 --dist loadfile -m 'not slow'
+
+.newest/bin/pip:
+	micromamba create --quiet --yes -p ./.newest -c conda-forge python=3.13 pip
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

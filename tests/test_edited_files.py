@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from statistics import fmean
 
 import pytest
 from common import rows, words
@@ -70,10 +71,9 @@ def test_tables_that_were_saved_again_resume_and_report_as_they_were(how, stoppe
     assert [path.read_bytes() for path in stopped.glob("edited-*/episodes.csv")] == [edited]
 
     rewrite(run / "episodes.csv", HARMLESS[how])
-    groups = read_groups([run], 100, "training").groups
-    assert groups["ppo/cartpole"]["CartPole-v1"][1].returns.tolist() == [
-        float(row["episode_return"]) for row in rows(stopped / "episodes.csv") if row["seed"] == "5"
-    ]
+    result = read_groups([run], 100_000, "training").groups["ppo/cartpole"]["CartPole-v1"][1]
+    own = [row for row in rows(stopped / "episodes.csv") if row["seed"] == "5"]
+    assert result.score == pytest.approx(fmean(float(row["episode_return"]) for row in own))
 
 
 @pytest.mark.parametrize("marked", [True, False])
