@@ -10,16 +10,17 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxrl.runs.loading import open_loop
 
 
-def _flops(program: Any, gradient_steps: int) -> int:
-    """The only loop of unknown length that holds products is replay's, over its gradient steps."""
+def _flops(program: Any, loops: tuple[int, ...]) -> int:
+    """`loops` has the lengths of the `while` loops that hold products, from the outside in."""
     total = 0
     for equation in program.eqns:
         name, options = equation.primitive.name, equation.params
         if name == "dot_general":
             left, (axes, _) = equation.invars[0].aval.shape, options["dimension_numbers"][0]
             total += 2 * equation.outvars[0].aval.size * math.prod(left[axis] for axis in axes)
-        inner = [_flops(x, gradient_steps) for x in jaxprs_in_params(options)]
-        times = {"scan": options.get("length"), "while": gradient_steps}.get(name, 1)
+        within = loops[1:] if name == "while" else loops
+        inner = [_flops(x, within) for x in jaxprs_in_params(options)]
+        times = {"scan": options.get("length"), "while": math.prod(loops[:1])}.get(name, 1)
         total += times * (max(inner) if name == "cond" else sum(inner))
     return total
 
@@ -29,7 +30,8 @@ def flops_per_step(config: Any) -> float:
     loop = open_loop(config)
     program = jax.make_jaxpr(loop.update)(jax.eval_shape(loop.init, jax.random.key(0))).jaxpr
     needed, _ = dce_jaxpr(program, [True] * len(program.outvars))
-    return _flops(needed, getattr(config.agent, "gradient_steps", 1)) / config.steps_per_update
+    # An update keeps playing and learning apart in loops of one turn. Replay's is inside those.
+    return _flops(needed, (1, getattr(config.agent, "gradient_steps", 1))) / config.steps_per_update
 
 
 def least_seconds_per_step(config: Any, limits: dict[str, float]) -> float:
