@@ -37,7 +37,7 @@ OWN_SETTINGS = {
         "agent.min_value": -3,
         "agent.max_value": 5,
     },
-    "ddpg": CRITICS,
+    "ddpg": CRITICS | {"network.normalize_observations": False},
     "td3": CRITICS,
     "sac": CRITICS | {"agent.initial_temperature": 0.01},
 }
