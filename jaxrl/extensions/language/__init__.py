@@ -23,11 +23,12 @@ def _load(config: Config, opening: Opening) -> Hooks | None:
     if not (isinstance(config.network, reader.Settings) and (name := config.network.word_vectors)):
         return None
     vectors = read_glove(opening.folder / VECTORS_FILE if opening.folder else local_path(name))
-    torso = partial(reader.make, table=as_table(vectors))
+    table = as_table(vectors)
+    torso = partial(reader.make, table=table)
     return Hooks(
         wrap_agent=lambda build, config, env: build(config.with_factories(network=torso), env),
         files={VECTORS_FILE: as_glove(vectors).encode()},
-        loaded={"network.word_vectors": as_table(vectors)},
+        loaded={"network.word_vectors": table},
     )
 
 
