@@ -1,15 +1,19 @@
+import sys
+
 import imageio.v3 as imageio
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.linalg
 from common import summary
 from helpers import cli, fingerprints, identical, signal_in_update
 
 import jaxrl
+from jaxrl.core.errors import InputError
 from jaxrl.extensions.offline.adversary import Critic, spectrally_normalized
-from jaxrl.extensions.offline.models.gan import sliced_distance
+from jaxrl.extensions.offline.models.distances import frechet_distance, sliced_distance
 
 KEY = jax.random.key(0)
 
@@ -48,6 +52,30 @@ def test_the_distance_is_of_sets_and_in_grey_levels():
     assert sliced_distance(points, points + 3) == pytest.approx(3)
 
 
+def test_the_frechet_distance_is_the_formulas():
+    rng = np.random.default_rng(0)
+    first, second = (rng.normal(size=(n, 5)) @ rng.normal(size=(5, 5)) + n / 100 for n in (90, 200))
+    a, b = np.cov(first.T), np.cov(second.T)
+    gap = first.mean(0) - second.mean(0)
+    expected = gap @ gap + np.trace(a + b - 2 * scipy.linalg.sqrtm(a @ b).real)
+    assert frechet_distance(first, second, np.asarray) == pytest.approx(expected)
+    assert frechet_distance(first[:3], first[:3], np.asarray) == pytest.approx(0, abs=1e-9)
+    with pytest.raises(InputError, match="a row of finite numbers for each of 64"):
+        frechet_distance(first, second, np.sum)
+
+
+def test_a_feature_network_that_is_not_installed_is_named_before_the_fit(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    np.savez(tmp_path / "blank.npz", np.zeros((30, 4, 4)))
+    words = "model.features=timm/resnet18.a1_in1k", "model.filters=none", "model.width=2"
+    out = cli(
+        "fit", "gan/frames", *words, "--data", tmp_path / "blank.npz", "--out", tmp_path / "x"
+    )
+    assert out.status == 2
+    assert "jaxrl[frechet]" in out.err
+    assert not list(tmp_path.glob("x/checkpoints/*"))
+
+
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_a_gan_learns_the_images_of_a_file_and_not_just_their_mean(tmp_path):
@@ -58,7 +86,12 @@ def test_a_gan_learns_the_images_of_a_file_and_not_just_their_mean(tmp_path):
     result = summary(tmp_path / "fit")
     assert result["test"]["loss"] < min(result["baseline"].values()) / 2
     assert imageio.imread(tmp_path / "fit" / "samples.png").shape == (780, 780, 3)
-    assert jaxrl.load_model(tmp_path / "fit").sample(KEY, 5).shape == (5, 4, 4, 1)
+    model, real = jaxrl.load_model(tmp_path / "fit"), np.uint8(255 * bars[:500, ..., None])
+    assert model.sample(KEY, 5).shape == (5, 4, 4, 1)
+    near, far = (model.frechet_distance(x, lambda x: x[:, 0, :, 0]) for x in (real, real // 2))
+    assert near < far / 4
+    with pytest.raises(InputError, match="should be uint8"):
+        model.frechet_distance(bars, np.ravel)
     for images, cause in [
         (bars[::-1], "differs"),
         (bars - 1, "from 0 to 255"),

@@ -74,8 +74,9 @@ def test_a_run_goes_on_with_another_number_of_devices(tmp_path):
     assert jaxrl.load_policy(stored).step == summary(stored)["steps"]
 
 
-def test_a_stored_fit_opens_and_goes_on_with_its_stored_dataset(tmp_path):
-    fit = shutil.copytree(FIXTURES / "format-1-fit", tmp_path / "fit")
+@pytest.mark.parametrize("model", ["fit", "frames", "gan"])
+def test_a_stored_fit_opens_and_goes_on_with_its_stored_dataset(model, tmp_path):
+    fit = shutil.copytree(FIXTURES / f"format-1-{model}", tmp_path / "fit")
     assert {"0": fingerprint(jaxrl.load_model(fit).params)} == fingerprints(fit)
     status, _, err = cli("resume", fit, "total_steps=200", f"data={FIXTURES / 'dataset-1'}")
     assert status == 0

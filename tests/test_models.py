@@ -22,6 +22,7 @@ from jaxrl.extensions.offline.config import load_fit_config
 from jaxrl.extensions.offline.models import build_fitter
 from jaxrl.extensions.offline.models.contract import DatasetSpec
 from jaxrl.extensions.offline.models.ram_rules import Outcomes, choose_rules
+from jaxrl.extensions.offline.networks.frames import CellPredictor
 
 KEY = jax.random.key(0)
 SHAPES = {"ram": (128,), "frames": (12, 12, 1), "action": (), "reward": (), "discount": ()}
@@ -128,11 +129,12 @@ def test_the_probe_finds_the_ball_and_its_torso_starts_an_agent(rallies, tmp_pat
     assert identical(state.params["seen"], model.params["seen"])
 
 
-@pytest.mark.parametrize("classes", ["none", 32])
+@pytest.mark.parametrize(("convolutional", "classes"), [(True, "none"), (False, 32)])
 @pytest.mark.slow
 @pytest.mark.optimized
-def test_the_frame_predictor_beats_both_baselines(classes, rallies, tmp_path):
-    small = "total_steps=600", "model.width=64", "model.horizon=2", "model.learning_rate=0.01"
+def test_the_frame_predictor_beats_both_baselines(convolutional, classes, rallies, tmp_path):
+    small = "total_steps=600", "model.horizon=2", "model.learning_rate=0.01"
+    small += (f"model.convolutional={convolutional}", f"model.width={16 if convolutional else 64}")
     fit("frames/pong", rallies, tmp_path, *small, f"model.classes={classes}", "model.batch_size=16")
     test, baseline = summary(tmp_path)["test"], summary(tmp_path)["baseline"]
     assert test["loss"] < 0.9 * min(baseline["loss"], baseline["median_frame/loss"])
@@ -159,15 +161,26 @@ def example(learner, seed=0):
 
 
 @pytest.mark.parametrize(("reset", "unseen"), [(2, slice(0, 2)), (6, slice(6, 9))])
+@pytest.mark.parametrize("convolutional", [False, True])
 @pytest.mark.slow
-def test_frames_across_a_reset_change_neither_memory_nor_loss(reset, unseen):
-    learner = build_fitter(load_fit_config("frames/pong", {"data": "x", "model.width": 8}), FACTS)
+def test_frames_across_a_reset_change_neither_memory_nor_loss(reset, unseen, convolutional):
+    small = {"model.width": 8, "model.horizon": 5, "model.convolutional": convolutional}
+    learner = build_fitter(load_fit_config("frames/pong", {"data": "x"} | small), FACTS)
     state, batch, update = learner.init(KEY), example(learner), jax.jit(learner.update)
     other = batch | {"frames": batch["frames"].copy()}
     other["frames"][:, unseen] = 0
     assert not identical(update(state, batch, KEY, 0), update(state, other, KEY, 0))
     batch["first"][:, reset] = True
     assert identical(update(state, batch, KEY, 0), update(state, other, KEY, 0))
+
+
+@pytest.mark.parametrize("shape", [(42, 42, 1), (9, 23, 3)])
+def test_each_cell_draws_the_patch_that_it_sees(shape):
+    frames = np.arange(2.0 * np.prod(shape)).reshape(2, -1)
+    maps, _ = CellPredictor(4, shape, 2, None).init_with_output(
+        KEY, method=lambda network: network._as_maps(network._as_patches(frames))
+    )
+    assert np.array_equal(maps[:, 0], frames)
 
 
 @pytest.mark.parametrize("preset", MODELS)
@@ -180,7 +193,7 @@ def test_every_key_of_a_model_changes_its_program(preset):
         return str(traced.in_avals), traced.jaxpr.pretty_print(), str(traced.consts)
 
     usual, values = program({}), load_fit_config(preset, {"data": "x"}).model.model_dump()
-    for key in values.keys() - {"name", "batch_size"}:
+    for key in values.keys() - {"name", "batch_size", "features"}:
         value = {"weights": "0:1", "classes": 2, "average_decay": 0.5}.get(key) or (
             not values[key] if isinstance(values[key], bool) else 2 * values[key]
         )

@@ -142,6 +142,18 @@ def test_a_manager_and_new_skills_learn_together(files, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_manager_waits_while_its_new_skills_learn(files):
+    skills = f"{files / 'a.toml'},{files / 'b.toml'}"
+    changes = {"agent.skills": skills, "agent.train_skills": True, "agent.manager_starts": 256}
+    trainer = jaxrl.make_trainer(jaxrl.load_config(files / "manager.toml", changes))
+    first = trainer.init(jax.random.key(0))
+    waited, _ = trainer.update(first)
+    assert identical(waited.params["manager"], first.params["manager"])
+    assert not identical(waited.params["skills"], first.params["skills"])
+    assert not identical(trainer.update(waited)[0].params["manager"], first.params["manager"])
+
+
+@pytest.mark.slow
 def test_a_code_steers_a_sub_policy_that_a_later_manager_can_use_frozen(files, tmp_path):
     (tmp_path / "all.toml").write_text(SKILL % [0, 1, 2, 3])
     code = "agent.code_size=2", "total_steps=40k"

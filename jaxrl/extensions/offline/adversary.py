@@ -20,14 +20,15 @@ class CriticState(NamedTuple):
 def spectrally_normalized(params: Tree) -> Tree:
     """Each matrix over its largest singular value (Miyato et al. 2018)."""
 
-    def normalize(matrix: jax.Array) -> jax.Array:
-        if matrix.ndim != 2:
-            return matrix
+    def normalize(weights: jax.Array) -> jax.Array:
+        if weights.ndim < 2:
+            return weights
+        matrix = weights.reshape(-1, weights.shape[-1])  # Of a convolution, a row for each input.
         fixed, v = jax.lax.stop_gradient(matrix), jnp.ones(matrix.shape[1])
         for _ in range(POWER_ITERATIONS):
             v = fixed @ v @ fixed
             v /= jnp.linalg.norm(v)
-        return matrix / jnp.linalg.norm(matrix @ v)
+        return weights / jnp.linalg.norm(matrix @ v)
 
     return jax.tree.map(normalize, params)
 

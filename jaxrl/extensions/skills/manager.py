@@ -1,5 +1,6 @@
 """A manager over skills, as one Agent. Any of them may learn, each by its own settings."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -125,6 +126,9 @@ def manage(skills: list[Skill], build: Build, config: Config[ManagerSettings], e
         own = Rollout(timesteps, extras.choice, extras.manager, memory.manager)
         own = by_decision(own, extras.decided, settings.gamma, rows)
         managing, metrics = manager.update(state.manager, own, keys[0], step)
+        if settings.manager_starts:
+            waits = step < float(settings.manager_starts)
+            managing = jax.tree.map(partial(jnp.where, waits), state.manager, managing)
         choice, states = jnp.concatenate([extras.choice, extras.choice[-1:]]), []
         for i, worker in enumerate(workers):
             acting = jnp.ones_like(timesteps.last) if size else choice == i

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from jaxrl.core.settings import AgentSettings
-from jaxrl.core.values import OR_NONE, OptionalNames, Size
+from jaxrl.core.values import OR_NONE, Index, OptionalNames, Size
 
 
 class ManagerSettings(AgentSettings):
@@ -17,7 +17,14 @@ class ManagerSettings(AgentSettings):
     """The size of a continuous choice, which steers one skill."""
     train_skills: bool = False
     """Whether the skills learn too."""
+    manager_starts: Index = 0
+    """Steps in which only the skills learn, so that none is dropped for being new."""
 
     def unused_keys(self) -> dict[str, str]:
         keys = () if self.skills else ("decide_every", "rule", "code_size", "train_skills")
-        return super().unused_keys() | {f"agent.{key}": "agent.skills" for key in keys}
+        unused = super().unused_keys() | {f"agent.{key}": "agent.skills" for key in keys}
+        if not (self.skills and self.train_skills):
+            unused["agent.manager_starts"] = "agent.train_skills" if self.skills else "agent.skills"
+        elif self.rule:
+            unused["agent.manager_starts"] = "agent.rule"
+        return unused

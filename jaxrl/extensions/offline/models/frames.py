@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.typing import ArrayLike
+from optax.contrib import MuonDimensionNumbers
 from pydantic import Field
 
+from jaxrl.agents.common.optimizers import kernels
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Key, Metrics, Tree
 from jaxrl.core.values import OR_NONE, Integer, Size
@@ -34,9 +36,10 @@ from jaxrl.extensions.offline.models.supervised import (
     total,
     unbroken,
 )
-from jaxrl.extensions.offline.networks.frames import FramePredictor, as_class
+from jaxrl.extensions.offline.networks.frames import CellPredictor, FramePredictor, as_class
 
 BATCH, QUICK_WINDOWS, SURVEYED_FRAMES = 64, 1_024, 1_024
+SHOWN_WEIGHT, BUSY_VARIANCE = 3, 50
 FILMS, FILM_STEPS = 4, 20
 
 
@@ -47,6 +50,8 @@ class Settings(ModelSettings):
     """Frames that are predicted after them."""
     width: Size = 256
     """The width of the hidden layers."""
+    convolutional: bool = False
+    """A grid of small memories, each of that width, takes the place of one LSTM."""
     classes: Annotated[Annotated[Integer, Field(ge=2, le=256)] | None, OR_NONE] = None
     """Choose each pixel among this many grey levels, in place of a regression."""
 
@@ -83,22 +88,46 @@ def _as_bytes(frames: jax.Array) -> jax.Array:
 
 
 def _survey(params: Tree, examples: Examples) -> Tree:
-    frames = [x["frames"][x["valid"]] for x in examples.sweep(1, BATCH, SURVEYED_FRAMES)]
-    median = np.quantile(np.concatenate(frames), 0.5, axis=0, method="lower")
-    return params | {"background": median.astype(np.float32)}
+    frames = np.concatenate(
+        [x["frames"][x["valid"]] for x in examples.sweep(1, BATCH, SURVEYED_FRAMES)]
+    )
+    median = np.quantile(frames, 0.5, axis=0, method="lower").astype(np.float32)
+    variance = {"variance": frames.var(0, np.float32)} if "variance" in params else {}
+    return params | {"background": median} | variance
+
+
+def _importance(params: Tree, truth: jax.Array) -> jax.Array:
+    """Weights for the pixels' errors, without which a small thing is cheapest left out."""
+    shown = jnp.where(truth != params["background"], SHOWN_WEIGHT, 1)
+    return shown / (1 + params["variance"] / BUSY_VARIANCE)
+
+
+def muon() -> optax.GradientTransformation:
+    """Orthogonalised momentum for the kernels (Jordan et al. 2024), and Adam for the rest."""
+
+    def matrices(params: Tree) -> Tree:
+        def axes(is_kernel: bool, x: jax.Array) -> MuonDimensionNumbers | None:
+            return MuonDimensionNumbers(tuple(range(x.ndim - 1)), -1) if is_kernel else None
+
+        return jax.tree.map(axes, kernels(params), params)
+
+    return optax.chain(  # At a rate of -1 it gives the direction, which the schedule then scales.
+        optax.clip_by_global_norm(1),
+        optax.contrib.muon(-1, consistent_rms=0.3, muon_weight_dimension_numbers=matrices),
+    )
 
 
 def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
     settings, shape = cast(Settings, config.model), facts.shapes["frames"]
     warmup, window = settings.warmup, settings.warmup + settings.horizon
-    network = FramePredictor(
-        settings.width, math.prod(shape), count_actions(facts), settings.classes
-    )
+    kind = CellPredictor if settings.convolutional else FramePredictor
+    network = kind(settings.width, shape, count_actions(facts), settings.classes)
 
     def init(key: Key) -> Tree:
-        frames, row = jnp.zeros((1, 1, network.pixels)), jnp.zeros((1, 1), jnp.int32)
+        frames, row = jnp.zeros((1, 1, math.prod(shape))), jnp.zeros((1, 1), jnp.int32)
         layers = network.init(key, None, frames, row, row == 0, frames[0, 0])
-        return dict(layers) | {"background": jnp.zeros(shape)}
+        surveyed = ("background", "variance") if settings.convolutional else ("background",)
+        return dict(layers) | {name: jnp.zeros(shape) for name in surveyed}
 
     def foresee(params: Tree, frames: jax.Array, actions: jax.Array, first: jax.Array) -> Tree:
         """The frames and any logits, each [N, K, ...]."""
@@ -128,6 +157,8 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         errors = (guess - truth) ** 2
         if settings.classes:
             errors = optax.softmax_cross_entropy(logits, as_class(truth, settings.classes))
+        if settings.convolutional:
+            errors *= _importance(params, truth)
         return {"loss": mean(errors, counted)}, {}
 
     @jax.jit
@@ -163,7 +194,8 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         grids = np.moveaxis(np.stack([truth, guess], 1), 2, 0)
         return {"prediction.gif": np.stack([tiled(grid) for grid in grids])}
 
-    supervisor = Supervisor(config, init, loss, optax.scale_by_adam(b2=0.99))
+    direction = muon() if settings.convolutional else optax.scale_by_adam(b2=0.99)
+    supervisor = Supervisor(config, init, loss, direction)
     return Fitter(
         window=window,
         init=supervisor.init,

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Annotated, ClassVar, NamedTuple, cast
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 
 from jaxrl.agents.common.optimizers import Optimizer
+from jaxrl.core.errors import InputError
 from jaxrl.core.types import Key, Metrics, Tree
-from jaxrl.core.values import Fraction, NonNegative, Positive, Size
+from jaxrl.core.values import OR_NONE, Fraction, NonNegative, OptionalName, Positive, Size
 from jaxrl.extensions.offline.adversary import Critic, CriticState
 from jaxrl.extensions.offline.models.contract import (
     Batch,
@@ -23,16 +26,26 @@ from jaxrl.extensions.offline.models.contract import (
     ModelSettings,
     Scores,
 )
+from jaxrl.extensions.offline.models.distances import (
+    Features,
+    frechet_distance,
+    pretrained_features,
+    sliced_distance,
+)
 from jaxrl.extensions.offline.models.pictures import tiled
 from jaxrl.extensions.offline.networks.dense import Dense
+from jaxrl.extensions.offline.networks.gan import ConvCritic, ConvGenerator
 
-NOISE, PROJECTIONS, COMPARED, GRID = 64, 256, 2_048, 6
+NOISE, COMPARED, GRID = 64, 2_048, 6
+SURVEYED_PIXELS = 2**26  # Enough pictures for a ball to have been everywhere.
 
 
 class Settings(ModelSettings):
     learning_rate: Positive = 5e-4
     width: Size = 256
     """The width of the hidden layers."""
+    filters: Annotated[Size | None, OR_NONE] = None
+    """Of the convolutions nearest to the picture. If unset, both networks are dense."""
     critic_steps: Size = 3
     """Gradient steps of the critic for each of the generator."""
     penalty: NonNegative = 10.0
@@ -41,6 +54,8 @@ class Settings(ModelSettings):
     """Divide each of the critic's matrices by its largest singular value."""
     average_decay: Fraction = 0.99
     """Samples come from an average of the weights, which keeps this share at each step."""
+    features: OptionalName = None
+    """An image network, such as timm/resnet18.a1_in1k, for the test's Fréchet distance."""
 
     chunk: ClassVar[int] = 50
 
@@ -52,6 +67,8 @@ class Params(NamedTuple):
     weights: Tree  # The average of the generator's.
     mean: jax.Array  # Of each pixel.
     spread: jax.Array  # It scales what the generator adds, so a pixel that never varies is exact.
+    # Each pixel's lowest and highest level. A convolutional generator chooses between them.
+    limits: jax.Array | None = None
 
 
 class GANState(NamedTuple):
@@ -70,19 +87,38 @@ class Generator:
     def sample(self, key: Key, count: int = 1) -> jax.Array:
         return self._sample(self.params, key, count)
 
+    def frechet_distance(self, pictures: ArrayLike, features: Features) -> float:
+        """From these pictures to as many generated ones, in `features(uint8 [N, H, W, C])`."""
+        real, shape = np.asarray(pictures), self.facts.shapes["frames"]
+        if real.dtype != np.uint8 or real.shape[1:] != shape:
+            wanted = ("N", *shape)
+            raise InputError(f"pictures should be uint8 {wanted}, not {real.dtype} {real.shape}")
+        made = np.asarray(self.sample(jax.random.key(0), len(real)))
+        return frechet_distance(made, real, features)
 
-def sliced_distance(first: Any, second: Any) -> float:
-    """The Wasserstein distance of two sets' shadows, averaged over fixed random lines."""
-    lines = np.random.default_rng(0).standard_normal((first[0].size, PROJECTIONS), np.float32)
-    lines /= np.linalg.norm(lines, axis=0)
-    one, other = (np.sort(np.reshape(x, (len(x), -1)) @ lines, 0) for x in (first, second))
-    return float(abs(one - other).mean())
+
+def _networks(settings: Settings, shape: tuple[int, ...]) -> tuple[nn.Module, nn.Module]:
+    if settings.filters:
+        sizes = shape, settings.width, settings.filters
+        return ConvGenerator(*sizes), ConvCritic(*sizes)
+    hidden = (settings.width,) * 2
+    return Dense((*hidden, math.prod(shape))), Dense((*hidden, 1))
+
+
+def _as_levels(params: Params, outputs: jax.Array) -> jax.Array:
+    """Outputs of 0 are the mean picture."""
+    if params.limits is None:
+        return params.mean + params.spread * outputs
+    low, high = params.limits
+    # A sigmoid makes small, sharp things on a flat background from smooth logits.
+    odds = (params.mean - low + 0.01) / (high - params.mean + 0.01)
+    return low + (high - low) * nn.sigmoid(jnp.log(odds) + outputs)
 
 
 def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
     settings, shape = cast(Settings, config.model), facts.shapes["frames"]
-    pixels, hidden, adam = math.prod(shape), (settings.width,) * 2, optax.scale_by_adam(0.5, 0.99)
-    generator, scorer = Dense((*hidden, pixels)), Dense((*hidden, 1))
+    pixels, adam = math.prod(shape), optax.scale_by_adam(0.5, 0.99)
+    generator, scorer = _networks(settings, shape)
     generator_optimizer = Optimizer(adam, config.schedule())
     critic = Critic(
         lambda params, x: jnp.squeeze(cast(jax.Array, scorer.apply(params, x)), 1),
@@ -93,7 +129,7 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
 
     def generate(params: Params, key: Key, count: int) -> jax.Array:
         noise = jax.random.normal(key, (count, NOISE))
-        return params.mean + params.spread * cast(jax.Array, generator.apply(params.weights, noise))
+        return _as_levels(params, cast(jax.Array, generator.apply(params.weights, noise)))
 
     def sample(params: Params, key: Key, count: int) -> jax.Array:
         levels = generate(params, key, count).clip(0, 255)
@@ -104,14 +140,19 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
 
     def init(key: Key) -> GANState:
         key, critic_key = jax.random.split(key)
-        weights = generator.init(key, jnp.zeros(NOISE))
-        judge = critic.start(scorer.init(critic_key, jnp.zeros(pixels)))
-        params = Params(jax.tree.map(jnp.copy, weights), jnp.zeros(pixels), jnp.zeros(pixels))
+        weights = generator.init(key, jnp.zeros((1, NOISE)))
+        judge = critic.start(scorer.init(critic_key, jnp.zeros((1, pixels))))
+        limits = jnp.zeros((2, pixels)) if settings.filters else None
+        params = Params(jax.tree.map(jnp.copy, weights), *jnp.zeros((2, pixels)), limits)
         return GANState(params, weights, generator_optimizer.init(weights), judge)
 
     def survey(params: Params, examples: Examples) -> Params:
-        pictures = gather(examples, COMPARED).reshape(-1, pixels).astype(np.float32)
-        return params._replace(mean=jnp.array(pictures.mean(0)), spread=jnp.array(pictures.std(0)))
+        if settings.features:
+            pretrained_features(settings.features)  # So that it fails before the fit, if at all.
+        count = SURVEYED_PIXELS // pixels if settings.filters else COMPARED
+        pictures = gather(examples, count).reshape(-1, pixels).astype(np.float32)
+        limits = jnp.array([pictures.min(0), pictures.max(0)]) if settings.filters else None
+        return Params(params.weights, *jnp.array([pictures.mean(0), pictures.std(0)]), limits)
 
     def update(
         state: GANState, batch: Batch, key: Key, step: jax.Array
@@ -139,15 +180,17 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
 
     def evaluate(params: Tree, examples: Examples, quick: bool) -> Scores:
         real, key = gather(examples, COMPARED), jax.random.key(0)
-        baselines = {
-            "loss": params._replace(weights=init(key).generator),
-            "mean_picture/loss": params._replace(spread=0 * params.spread),
-        }
-
-        def distance(params: Params) -> float:
-            return sliced_distance(np.asarray(sample(params, key, len(real))), real)
-
-        return Scores({"loss": distance(params)}, {k: distance(x) for k, x in baselines.items()})
+        made = np.asarray(sample(params, key, len(real)))
+        untrained = np.asarray(sample(params._replace(weights=init(key).generator), key, len(real)))
+        mean = np.broadcast_to(np.uint8(params.mean.round()).reshape(shape), real.shape)
+        model = {"loss": sliced_distance(made, real)}
+        baseline = {"loss": sliced_distance(untrained, real)}
+        baseline["mean_picture/loss"] = sliced_distance(mean, real)
+        if settings.features and not quick:
+            features = pretrained_features(settings.features)
+            model["frechet_distance"] = frechet_distance(made, real, features)
+            baseline["frechet_distance"] = frechet_distance(untrained, real, features)
+        return Scores(model, baseline)
 
     def illustrate(params: Tree, examples: Examples) -> dict[str, np.ndarray]:
         made, real = sample(params, jax.random.key(0), GRID**2), gather(examples, GRID**2)
