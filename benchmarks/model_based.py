@@ -5,7 +5,7 @@ python benchmarks/model_based.py --game Boxing --seed 0 --out runs/model-based-b
 
 Each round plays the real game, fits the model of ram_trees.py to all the play so far, and then
 trains PPO on short episodes of the model that begin in real states. Nothing here knows a game's
-rules or bytes. The final evaluation teaches nothing, and its steps are not counted.
+rules or bytes. The final evaluation is greedy. It teaches nothing, and its steps are not counted.
 """
 
 import argparse
@@ -16,33 +16,52 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import ram_trees
 from ram_trees import BYTES, Forest, Trees
 
 import jaxrl
-from jaxrl.core.types import Key, Tree
+from jaxrl.core.types import ActionSpec, Key, Tree
 from jaxrl.envs.native.games import Game, batch_of
+from jaxrl.networks.distributions import uniform_sample
+from jaxrl.networks.torsos import Mlp
 from jaxrl.runs.process.allocator import keep_freed_memory
 
 EMULATORS = 8
-HORIZON = 96  # Steps of an episode in the model.
+STARTS = 40_000  # Episodes in the model begin in the newest so many real states.
+HORIZON = 64  # Steps of an episode in the model.
 AGENT = {
     "agent.gamma": 0.98,
     "agent.gae_lambda": 0.9,
     "agent.epochs": 2,
-    "agent.learning_rate": 2e-3,
-    "network.layer_norm": True,
+    "agent.entropy_coef": 0.007,
+    "agent.num_minibatches": 4,
+    "network.normalize_observations": False,
 }
+PERIODS = np.array([512, 128, 64, 32], np.float32)
 
 
 class Budget(NamedTuple):
     real_steps: int = 100_000
-    imagined_steps: int = 10_000_000
+    imagined_steps: int = 12_000_000
     rounds: int = 10
     test_games: int = 16
+
+
+class Waves(nn.Module):
+    """A torso that sees some bytes as sines and cosines, which tell near values apart."""
+
+    seen: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, scaled_ram: jax.Array) -> jax.Array:
+        angles = 2 * np.pi * 255 * scaled_ram[:, np.array(self.seen), None] / PERIODS
+        layers = Mlp((256, 128), lambda x: nn.relu(nn.LayerNorm()(x)))
+        return layers([jnp.sin(angles), jnp.cos(angles)])
 
 
 class Dream(NamedTuple):
@@ -53,7 +72,7 @@ class Dream(NamedTuple):
     starts: jax.Array
 
 
-def dream_env(actions: jaxrl.DiscreteSpec, num_envs: int) -> jaxrl.Env:
+def dream_env(actions: ActionSpec, num_envs: int) -> jaxrl.Env:
     def games(dream: Dream) -> jaxrl.Env:
         start = partial(jax.random.choice, a=dream.starts)
         move = partial(ram_trees.step, dream.trees)
@@ -75,12 +94,15 @@ def dream_env(actions: jaxrl.DiscreteSpec, num_envs: int) -> jaxrl.Env:
 
 
 @partial(jax.jit, static_argnums=0)
-def play(env: jaxrl.Env, policy: jaxrl.Policy, position: Tree, keys: Key) -> tuple[Tree, Tree]:
+def play(env: jaxrl.Env, policy: jaxrl.Policy | None, position: Tree, keys: Key) -> Tree:
     """Gives for each step the RAM, the action, what followed, and whether it was only a reset."""
 
     def step(position: Tree, key: Key) -> tuple[Tree, Tree]:
         state, before = position
-        action, _ = policy.act(policy.init_memory(env.num_envs), before, key)
+        if policy:
+            action, _ = policy.act(policy.init_memory(env.num_envs), before, key)
+        else:
+            action = uniform_sample(key, env.num_envs, env.action_spec)
         state, after = env.step(state, action)
         heads = jnp.stack([after.reward % 256, after.discount == 0], 1).astype(jnp.uint8)
         row = before.obs, action, jnp.concatenate([after.obs, heads], 1), before.last
@@ -89,42 +111,73 @@ def play(env: jaxrl.Env, policy: jaxrl.Policy, position: Tree, keys: Key) -> tup
     return jax.lax.scan(step, position, keys)
 
 
+def muon(config: jaxrl.Config) -> optax.GradientTransformation:
+    steps = config.num_updates * AGENT["agent.epochs"] * AGENT["agent.num_minibatches"]
+    rate = optax.linear_schedule(1.5e-3, 0, int(steps))
+    return optax.contrib.muon(rate, beta=0.9, consistent_rms=0.3, weight_decay=0.02)
+
+
+class Dreamer:
+    """PPO inside the model. It sees the bytes that varied in the first round."""
+
+    def __init__(self, config: jaxrl.Config, real: jaxrl.Env, ram: np.ndarray, key: Key) -> None:
+        torso = Waves(tuple(np.flatnonzero(np.ptp(ram, 0)).tolist()))
+        self._config = config
+        self._trainer = jaxrl.make_trainer(
+            config,
+            env=lambda env: dream_env(real.action_spec, env.num_envs),
+            network=lambda _: torso,
+            optimizer=muon,
+        )
+        self._state = self._trainer.init(key)
+
+    def train(self, trees: Trees, starts: np.ndarray, rounds: int) -> float:
+        """One round's share of the updates. Gives the mean return of its later episodes."""
+        dream = self._state.env._replace(trees=trees, starts=jnp.asarray(starts))
+        self._state, returns = self._state._replace(env=dream), []
+        for _ in range(self._trainer.num_updates // rounds):
+            self._state, metrics = self._trainer.update(self._state)
+            returns.append(metrics["episode_return"])
+        return float(np.nanmean(returns[len(returns) // 2 :]))
+
+    def policy(self) -> jaxrl.Policy:
+        """For the real game."""
+        learned = self._trainer.policy(self._state)
+        return jaxrl.Policy(self._config, learned.agent, *learned.weights)
+
+
 def learn(game: str, seed: int, budget: Budget) -> Iterator[dict[str, Any]]:
     """Gives figures after each round, and then the final ones."""
     began, real = time.monotonic(), jaxrl.make_env(game, EMULATORS, observation="ram")
     settings = AGENT | {"env.id": game, "total_steps": budget.imagined_steps}
     config = jaxrl.load_config("ppo/pong-ram", settings)
-    trainer = jaxrl.make_trainer(config, env=lambda env: dream_env(real.action_spec, env.num_envs))
     agent_key, env_key, play_key, test_key = jax.random.split(jax.random.key(seed), 4)
-    state, position, forest, rounds = trainer.init(agent_key), real.reset(env_key), Forest(seed), []
-
-    def real_policy() -> jaxrl.Policy:
-        learned = trainer.policy(state)
-        return jaxrl.Policy(config, learned.agent, *learned.weights)
-
-    def figures(**more: Any) -> dict[str, Any]:
-        steps = len(rounds) * length * EMULATORS
-        return {"real_steps": steps, "seconds": round(time.monotonic() - began)} | more
-
+    position, forest = real.reset(env_key), Forest(seed)
+    dreamer: Dreamer | None = None
+    played: list[list[np.ndarray]] = []
     length = budget.real_steps // (budget.rounds * EMULATORS)
+
+    def figures(**more: float) -> dict[str, Any]:
+        spent = {
+            "real_steps": len(played) * length * EMULATORS,
+            "seconds": time.monotonic() - began,
+        }
+        return {name: round(x, 2) for name, x in (spent | more).items()}
+
     for keys in jax.random.split(play_key, (budget.rounds, length)):
-        position, (*rows, resets) = jax.device_get(play(real, real_policy(), position, keys))
-        rounds.append([x[~resets] for x in rows])
-        ram, action, after = map(np.concatenate, zip(*rounds, strict=True))
-        # As many starts in every round, so that only a new tree means compiling again.
-        starts = jnp.asarray(np.resize(ram[::-1], (budget.real_steps, BYTES)))
-        dream = state.env._replace(trees=forest.fit(ram, action, after), starts=starts)
-        state, returns, fitted = state._replace(env=dream), [], figures()
-        for _ in range(trainer.num_updates // budget.rounds):
-            state, metrics = trainer.update(state)
-            returns.append(metrics["episode_return"])
-        yield figures(
-            fitted=fitted["seconds"],
-            real_reward=round(rounds[-1][2][:, BYTES].astype(np.int8).mean() * HORIZON, 2),
-            imagined_reward=round(float(np.nanmean(returns[len(returns) // 2 :])), 2),
-        )
+        policy = dreamer.policy() if dreamer else None
+        position, (*rows, resets) = jax.device_get(play(real, policy, position, keys))
+        played.append([x[~resets] for x in rows])
+        ram, action, after = map(np.concatenate, zip(*played, strict=True))
+        dreamer = dreamer or Dreamer(config, real, ram, agent_key)
+        starts = np.resize(ram[::-1], (STARTS, BYTES))
+        imagined = dreamer.train(forest.fit(ram, action, after), starts, budget.rounds)
+        rewards = played[-1][2][:, BYTES].astype(np.int8)
+        yield figures(real_return=float(rewards.mean()) * HORIZON, imagined_return=imagined)
     real.close(position[0])
-    yield figures(score=float(jaxrl.evaluate(real_policy(), budget.test_games, test_key).mean()))
+    assert dreamer
+    scores = jaxrl.evaluate(dreamer.policy(), budget.test_games, test_key, greedy=True)
+    yield figures(score=float(scores.mean()))
 
 
 def main() -> None:

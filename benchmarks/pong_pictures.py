@@ -77,7 +77,8 @@ def clips_in_play(batch: Batch) -> np.ndarray:
 
 
 def score_predictor(model: FrameModel, games: Windows) -> None:
-    kept, copied = [], []
+    kept: list[bool] = []
+    copied: list[bool] = []
     predict = jax.jit(model.predict)
     for batch in games.sweep(WATCHED + AHEAD, 64, SAMPLES):
         frames, chosen = batch["frames"], clips_in_play(batch)

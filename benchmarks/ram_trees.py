@@ -48,7 +48,9 @@ def find_leaf(nodes: jax.Array, inputs: jax.Array) -> jax.Array:
 find_leaves = jax.jit(jax.vmap(find_leaf, (None, 0)))
 
 
-def step(trees: Trees, ram: jax.Array, action: jax.Array, key: Key) -> tuple[jax.Array, ...]:
+def step(
+    trees: Trees, ram: jax.Array, action: jax.Array, key: Key
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """One game's next RAM, reward and ending. Each tree sees what the earlier ones chose."""
 
     def decide(inputs: jax.Array, row: tuple[Trees, jax.Array]) -> tuple[jax.Array, None]:
@@ -74,7 +76,7 @@ def rules_followed(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 def candidate_tests(inputs: np.ndarray) -> list[tuple[int, int, int]]:
     """Rows of (first, mask, second): each input that varies, each bit, and each difference."""
-    varying = np.flatnonzero(np.ptp(inputs, 0))
+    varying = np.flatnonzero(np.ptp(inputs, 0)).tolist()
     flipping = np.bitwise_or.reduce(inputs ^ inputs[0])
     tests = [(a, 255, ZERO) for a in varying]
     tests += [(a, 1 << i, ZERO) for a in varying for i in range(8) if flipping[a] >> i & 1]
@@ -100,10 +102,14 @@ def grow(inputs: np.ndarray, rules: np.ndarray, tests: np.ndarray, seed: int) ->
 
 
 def outcomes(leaves: np.ndarray, rules: np.ndarray) -> np.ndarray:
-    """Evenly spaced quantiles of the rules that were followed in each leaf."""
-    counts = np.bincount(leaves, minlength=2 * LEAVES)[:, None]
-    places = counts.cumsum(0) - counts + counts * (np.arange(OUTCOMES) + 0.5) / OUTCOMES
-    return rules[np.lexsort((rules, leaves))].take(places.astype(int), mode="clip")
+    """The rules that were followed in each leaf, as often as their counts squared.
+
+    The games are nearly deterministic, so most of a leaf's variety is the tree's own error.
+    """
+    counts = np.bincount(512 * leaves + rules, minlength=2 * LEAVES * 512).reshape(-1, 1, 512)
+    totals = (counts**2).cumsum(-1)
+    quantiles = totals[..., -1:] * (np.arange(OUTCOMES)[:, None] + 0.5) / OUTCOMES
+    return (totals < quantiles).sum(-1)
 
 
 class Forest:
@@ -116,8 +122,8 @@ class Forest:
 
     def fit(self, ram: np.ndarray, action: np.ndarray, after: np.ndarray) -> Trees:
         """Each call's rows must begin with those of the last. `after` has all the outputs."""
-        inputs = np.asarray(as_inputs(ram, action, after))
-        changing = np.flatnonzero((inputs[:, :OUTPUTS] != after).any(0))
+        inputs = np.asarray(as_inputs(*map(jnp.asarray, (ram, action, after))))
+        changing = np.flatnonzero((inputs[:, :OUTPUTS] != after).any(0)).tolist()
         rules = {byte: rules_followed(inputs[:, byte], after[:, byte]) for byte in changing}
         # A rare event is decided once, by the steadiest byte that shows it, and the rest follow.
         order = sorted(rules, key=lambda byte: -np.bincount(rules[byte]).max())

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, NamedTuple, cast
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,6 +45,8 @@ class Settings(ModelSettings):
     """The width of the hidden layers."""
     filters: Annotated[Size | None, OR_NONE] = None
     """Of the convolutions nearest to the picture. If unset, both networks are dense."""
+    blobs: Size = 3
+    """Small bright things that a convolutional generator can move as wholes."""
     critic_steps: Size = 3
     """Gradient steps of the critic for each of the generator."""
     penalty: NonNegative = 10.0
@@ -61,6 +62,9 @@ class Settings(ModelSettings):
 
     def needs(self, game: str) -> tuple[str, ...]:
         return ("frames",)
+
+    def unused_keys(self) -> dict[str, str]:
+        return {} if self.filters else {"model.blobs": "model.filters"}
 
 
 class Params(NamedTuple):
@@ -97,10 +101,12 @@ class Generator:
         return frechet_distance(made, real, features)
 
 
-def _networks(settings: Settings, shape: tuple[int, ...]) -> tuple[nn.Module, nn.Module]:
+def _networks(
+    settings: Settings, shape: tuple[int, ...]
+) -> tuple[Dense, Dense] | tuple[ConvGenerator, ConvCritic]:
     if settings.filters:
         sizes = shape, settings.width, settings.filters
-        return ConvGenerator(*sizes), ConvCritic(*sizes)
+        return ConvGenerator(*sizes, settings.blobs), ConvCritic(*sizes)
     hidden = (settings.width,) * 2
     return Dense((*hidden, math.prod(shape))), Dense((*hidden, 1))
 
@@ -112,7 +118,7 @@ def _as_levels(params: Params, outputs: jax.Array) -> jax.Array:
     low, high = params.limits
     # A sigmoid makes small, sharp things on a flat background from smooth logits.
     odds = (params.mean - low + 0.01) / (high - params.mean + 0.01)
-    return low + (high - low) * nn.sigmoid(jnp.log(odds) + outputs)
+    return low + (high - low) * jax.nn.sigmoid(jnp.log(odds) + outputs)
 
 
 def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
@@ -143,7 +149,9 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         weights = generator.init(key, jnp.zeros((1, NOISE)))
         judge = critic.start(scorer.init(critic_key, jnp.zeros((1, pixels))))
         limits = jnp.zeros((2, pixels)) if settings.filters else None
-        params = Params(jax.tree.map(jnp.copy, weights), *jnp.zeros((2, pixels)), limits)
+        params = Params(
+            jax.tree.map(jnp.copy, weights), jnp.zeros(pixels), jnp.zeros(pixels), limits
+        )
         return GANState(params, weights, generator_optimizer.init(weights), judge)
 
     def survey(params: Params, examples: Examples) -> Params:
@@ -152,7 +160,8 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         count = SURVEYED_PIXELS // pixels if settings.filters else COMPARED
         pictures = gather(examples, count).reshape(-1, pixels).astype(np.float32)
         limits = jnp.array([pictures.min(0), pictures.max(0)]) if settings.filters else None
-        return Params(params.weights, *jnp.array([pictures.mean(0), pictures.std(0)]), limits)
+        mean, spread = jnp.array(pictures.mean(0)), jnp.array(pictures.std(0))
+        return Params(params.weights, mean, spread, limits)
 
     def update(
         state: GANState, batch: Batch, key: Key, step: jax.Array

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from jaxrl.networks.conv import Conv
 
-BLOBS = 6
 BRIGHTNESS, WIDEST = 8, 0.15  # In logits, and in halves of the picture.
 
 
@@ -35,12 +34,13 @@ class Blobs(nn.Module):
     """
 
     shape: tuple[int, ...]
+    count: int
 
     @nn.compact
     def __call__(self, code: jax.Array) -> jax.Array:
         *sides, channels = self.shape
         # A tenth, so that a step of Adam moves a blob by less than its own size.
-        x = 0.1 * nn.Dense(BLOBS * (4 + channels))(code).reshape(len(code), BLOBS, -1)
+        x = 0.1 * nn.Dense(self.count * (4 + channels))(code).reshape(len(code), self.count, -1)
         x += self.param("usual", nn.initializers.normal(0.3), x.shape[1:])
         profiles = []
         for axis, side in enumerate(sides):
@@ -56,6 +56,7 @@ class ConvGenerator(nn.Module):
     shape: tuple[int, ...]
     width: int
     filters: int
+    blobs: int
 
     @nn.compact
     def __call__(self, noise: jax.Array) -> jax.Array:
@@ -64,7 +65,7 @@ class ConvGenerator(nn.Module):
         code = _hidden(_hidden(noise, self.width), self.width)
         x = _hidden(code, rows * columns * 2 * self.filters).reshape(len(code), rows, columns, -1)
         x = _doubled(_activate(_doubled(x, self.filters)), channels)[:, :height, :width]
-        return (x + Blobs(self.shape)(code)).reshape(len(x), -1)
+        return (x + Blobs(self.shape, self.blobs)(code)).reshape(len(x), -1)
 
 
 class ConvCritic(nn.Module):
