@@ -64,6 +64,11 @@ class Waves(nn.Module):
         return layers([jnp.sin(angles), jnp.cos(angles)])
 
 
+def waves_of(ram: np.ndarray) -> Waves:
+    """It sees the bytes that vary in this play."""
+    return Waves(tuple(np.flatnonzero(np.ptp(ram, 0)).tolist()))
+
+
 class Dream(NamedTuple):
     """The state of the model's Env. Each round gives it new trees and starts."""
 
@@ -118,10 +123,10 @@ def muon(config: jaxrl.Config) -> optax.GradientTransformation:
 
 
 class Dreamer:
-    """PPO inside the model. It sees the bytes that varied in the first round."""
+    """PPO inside the model."""
 
     def __init__(self, config: jaxrl.Config, real: jaxrl.Env, ram: np.ndarray, key: Key) -> None:
-        torso = Waves(tuple(np.flatnonzero(np.ptp(ram, 0)).tolist()))
+        torso = waves_of(ram)
         self._config = config
         self._trainer = jaxrl.make_trainer(
             config,
@@ -180,17 +185,41 @@ def learn(game: str, seed: int, budget: Budget) -> Iterator[dict[str, Any]]:
     yield figures(score=float(scores.mean()))
 
 
+def learn_without_model(game: str, seed: int, budget: Budget) -> Iterator[dict[str, Any]]:
+    """The same agent in the real game, with the smaller rollouts that so few steps need."""
+    began, real = time.monotonic(), jaxrl.make_env(game, EMULATORS, observation="ram")
+    env_key, play_key, agent_key, test_key = jax.random.split(jax.random.key(seed), 4)
+    first = budget.real_steps // budget.rounds
+    keys = jax.random.split(play_key, first // EMULATORS)
+    position, (ram, *_) = play(real, None, real.reset(env_key), keys)
+    real.close(position[0])
+    torso = waves_of(np.reshape(ram, (-1, BYTES)))
+    sizes = {"env.num_envs": EMULATORS, "agent.rollout_length": 125}
+    settings = AGENT | sizes | {"env.id": game, "total_steps": budget.real_steps - first}
+    trainer = jaxrl.make_trainer(
+        jaxrl.load_config("ppo/pong-ram", settings), network=lambda _: torso, optimizer=muon
+    )
+    state = trainer.init(agent_key)
+    for _ in range(trainer.num_updates):
+        state, _ = trainer.update(state)
+    score = jaxrl.evaluate(trainer.policy(state), budget.test_games, test_key, greedy=True).mean()
+    steps, seconds = first + int(state.step), round(time.monotonic() - began, 2)
+    yield {"real_steps": steps, "seconds": seconds, "score": round(float(score), 2)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--game", default="Pong")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True, help="a new folder for figures.jsonl")
+    parser.add_argument("--without-model", action="store_true", help="only the real steps teach")
     options = parser.parse_args()
     if (path := options.out / "figures.jsonl").exists():
         parser.error(f"{path} exists; choose a new folder")
     options.out.mkdir(parents=True, exist_ok=True)
     keep_freed_memory()
-    for figures in learn(options.game, options.seed, Budget()):
+    method = learn_without_model if options.without_model else learn
+    for figures in method(options.game, options.seed, Budget()):
         print(json.dumps(figures), flush=True)
         with path.open("a") as file:
             print(json.dumps(figures), file=file)

@@ -33,7 +33,7 @@ def test_trees_learn_a_collision_from_few_and_keep_chance_events_consistent():
 
 @pytest.mark.slow
 def test_the_benchmark_keeps_to_its_real_steps():
-    budget = Budget(real_steps=170, imagined_steps=8192, rounds=1, test_games=1)
+    budget = Budget(real_steps=170, imagined_steps=16384, rounds=1, test_games=1)
     *rounds, final = learn("Pong", 0, budget)
     assert len(rounds) == 1
     assert final["real_steps"] == 168
