@@ -151,6 +151,10 @@ def test_a_manager_waits_while_its_new_skills_learn(files):
     assert identical(waited.params["manager"], first.params["manager"])
     assert not identical(waited.params["skills"], first.params["skills"])
     assert not identical(trainer.update(waited)[0].params["manager"], first.params["manager"])
+    with pytest.warns(UserWarning, match="the manager never learns"):
+        jaxrl.make_trainer(
+            jaxrl.load_config(files / "manager.toml", changes | {"total_steps": 256})
+        )
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """A manager over skills, as one Agent. Any of them may learn, each by its own settings."""
 
+import warnings
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -71,6 +72,8 @@ def _make_manager(
     check_learns_from_rollouts(config, "a manager")
     if config.network.memory != "none":
         raise InputError("a manager has no network.memory, though its skills may")
+    if settings.manager_starts >= config.total_steps:
+        warnings.warn("the manager never learns: see agent.manager_starts", stacklevel=1)
     return build(config.replace({"agent.rollout_length": rows}), env)
 
 
