@@ -19,6 +19,7 @@ from jaxrl.extensions.offline.data.windows import Windows
 from jaxrl.extensions.offline.models.contract import Batch
 from jaxrl.extensions.offline.models.frames import FrameModel
 from jaxrl.extensions.offline.models.gan import Generator
+from jaxrl.extensions.offline.models.pictures import gather
 from jaxrl.extensions.offline.models.positions import PONG, READERS
 
 # In the screen's pixels.
@@ -91,7 +92,7 @@ def score_predictor(model: FrameModel, games: Windows) -> None:
 
 
 def score_generator(model: Generator, games: Windows) -> None:
-    real = np.concatenate([x["frames"][x["valid"]] for x in games.sweep(1, 256, SAMPLES)])
+    real = gather(games, SAMPLES)
     made = np.asarray(model.sample(jax.random.key(1), SAMPLES))
     for name, frames in {"samples": made, "test frames": real}.items():
         right = np.mean([looks_like_pong(frame) for frame in frames])

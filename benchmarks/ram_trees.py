@@ -13,8 +13,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from jaxrl.core.types import Key
 from jaxrl.extensions.offline.models.ram_rules import choose_rules
+from jaxrl.extensions.offline.models.ram_scores import BYTES
 
-BYTES, ACTIONS = 128, 18
+ACTIONS = 18
 OUTPUTS = BYTES + 2  # The reward and the ending are two more bytes, which start at 0.
 # A tree's inputs are the outputs as they were, the action, and the outputs as they become.
 ZERO, NEW = BYTES, OUTPUTS + ACTIONS

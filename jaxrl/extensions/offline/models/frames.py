@@ -26,7 +26,7 @@ from jaxrl.extensions.offline.models.contract import (
     ModelSettings,
     Scores,
 )
-from jaxrl.extensions.offline.models.pictures import tiled
+from jaxrl.extensions.offline.models.pictures import gather, tiled
 from jaxrl.extensions.offline.models.supervised import (
     Supervisor,
     add_up,
@@ -88,9 +88,7 @@ def _as_bytes(frames: jax.Array) -> jax.Array:
 
 
 def _survey(params: Tree, examples: Examples) -> Tree:
-    frames = np.concatenate(
-        [x["frames"][x["valid"]] for x in examples.sweep(1, BATCH, SURVEYED_FRAMES)]
-    )
+    frames = gather(examples, SURVEYED_FRAMES)
     median = np.quantile(frames, 0.5, axis=0, method="lower").astype(np.float32)
     variance = {"variance": frames.var(0, np.float32)} if "variance" in params else {}
     return params | {"background": median} | variance

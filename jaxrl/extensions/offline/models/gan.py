@@ -31,7 +31,7 @@ from jaxrl.extensions.offline.models.distances import (
     pretrained_features,
     sliced_distance,
 )
-from jaxrl.extensions.offline.models.pictures import tiled
+from jaxrl.extensions.offline.models.pictures import gather, tiled
 from jaxrl.extensions.offline.networks.dense import Dense
 from jaxrl.extensions.offline.networks.gan import ConvCritic, ConvGenerator
 
@@ -183,9 +183,6 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         weights, optimizer = generator_optimizer.step(state.generator, state.optimizer, grads, step)
         average = optax.incremental_update(weights, params.weights, 1 - settings.average_decay)
         return GANState(params._replace(weights=average), weights, optimizer, judge), metrics
-
-    def gather(examples: Examples, count: int) -> np.ndarray:
-        return np.concatenate([x["frames"][x["valid"]] for x in examples.sweep(1, 256, count)])
 
     def evaluate(params: Tree, examples: Examples, quick: bool) -> Scores:
         real, key = gather(examples, COMPARED), jax.random.key(0)

@@ -1,8 +1,15 @@
-"""Small frames side by side, large enough to look at."""
+"""Small frames: a sample of a split's, and some side by side, large enough to look at."""
 
 import numpy as np
 
+from jaxrl.extensions.offline.models.contract import Examples
+
 SIDE = 128
+
+
+def gather(examples: Examples, count: int) -> np.ndarray:
+    """About that many frames, spread evenly."""
+    return np.concatenate([x["frames"][x["valid"]] for x in examples.sweep(1, 256, count)])
 
 
 def tiled(grid: np.ndarray) -> np.ndarray:
