@@ -28,6 +28,7 @@ OTHERS = {
     "agent.code_size": 2,
     "agent.rule": "random",
     "agent.warmup_steps": 1000,
+    "agent.manager_starts": 1000,
     "agent.weight_decay": 0.1,
     "network.torso": "impala",
     "lag": 1,
