@@ -46,12 +46,14 @@ def train(changes: list[str], games: list[str], seeds: list[str], out: Path) -> 
         free_cores.put(core)
 
     def run(game: str, seed: str) -> None:
-        folder, core = out / recipe / game / f"seed-{seed}", free_cores.get()
-        words = command("train", PRESET, *changes, f"env.id={game}", f"seeds={seed}")
+        suite = command("suite", PRESET, *changes, "--games", game, "--seeds", seed)
+        suite += ["--out", str(out / recipe)]
+        core = free_cores.get()
         try:
-            timed(["taskset", "-c", str(core), *words, "--out", str(folder)])
+            timed(["taskset", "-c", str(core), *suite])
         finally:
             free_cores.put(core)
+        [folder] = (out / recipe).glob(f"*/{game}/seed-{seed}")
         result, config = summary(folder), jaxrl.load_config(folder / "config.toml")
         score = round(result["seeds"][seed]["evaluation_return"], 2)
         seconds = round(result["steps"] / result["steps_per_second"])

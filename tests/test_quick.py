@@ -1,5 +1,7 @@
 """What is particular to the quick agent and its torso."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +10,11 @@ import pytest
 from learners import KEY, config_for, first_rollout
 
 import jaxrl
+from jaxrl.agents import quick
 from jaxrl.agents.common.exploration import epsilon_z_greedy, nothing_held
 from jaxrl.networks.conv import LAST_CHANNEL_GAIN, Conv
 from jaxrl.networks.torsos import shifted
+from jaxrl.replay.buffer import Transitions
 
 
 def test_returns_shorten_and_the_discount_rises():
@@ -55,3 +59,19 @@ def test_each_image_is_shifted_with_all_its_frames_together():
     assert np.array_equal(2 * moved[..., 0], moved[..., 1])
     places = set(zip(*np.nonzero(moved[..., 0])[1:], strict=True))
     assert places == {(y, x) for y in (1, 2, 3) for x in (1, 2, 3)}
+
+
+@pytest.mark.parametrize("value", [-3.0, 0.05, 1.0, 40.0])
+def test_the_histogram_holds_small_and_large_values_alike(value):
+    settings = jaxrl.load_config("quick/atari100k").agent
+    batch = Transitions(None, jnp.array([0]), jnp.array([value]), jnp.zeros(1), None, None, None)
+
+    def loss(logits):
+        learner = SimpleNamespace(online=lambda _: logits[None, None])
+        learner.target = learner.online
+        return quick.histogram_loss(settings, learner, batch)["loss"].sum()
+
+    # The gradient of a cross-entropy is the prediction less the target.
+    target = 1 / settings.atoms - jax.grad(loss)(jnp.zeros(settings.atoms))
+    held = quick.expected_values(settings, jnp.log(target.clip(1e-12)))
+    assert held == pytest.approx(value, rel=0.01)

@@ -1,8 +1,10 @@
 """A value-based agent that learns from few steps with little arithmetic.
 
-It is DQN with these changes, and its presets add AdamW, priorities and the `motion` torso.
+It is DQN with these changes, and its presets add AdamW and the `motion` torso.
 
 - Values are trained as a classification, against a Gaussian histogram (Farebrother et al. 2024).
+- The histogram's bins widen away from zero, so one support suits sparse and dense rewards
+  (Hafner et al. 2023).
 - Returns begin long and myopic, and become short and far-sighted (Schwarzer et al. 2023).
 - The target network is an average of the weights, and it also acts (D'Oro et al. 2023).
 - Random actions are held for a heavy-tailed time (Dabney et al. 2021).
@@ -25,7 +27,7 @@ from jaxrl.agents.common.optimizers import make_optimizer, progress
 from jaxrl.agents.dqn import DQNSettings, dqn
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, Env, Explore, Key, Metrics, Scalar, TimeStep, Tree
-from jaxrl.core.values import Count, Fraction, Size, Unrolled
+from jaxrl.core.values import Count, Fraction, Real, Size, Unrolled
 from jaxrl.networks.model import Model
 from jaxrl.networks.q_values import make_q_model
 from jaxrl.replay.buffer import Transitions
@@ -36,6 +38,8 @@ SMOOTHING = 0.75  # The deviation of a target's Gaussian, in bins.
 class QuickSettings(DQNSettings):
     atoms: Annotated[Size, Field(ge=2)] = 51
     """Bins of the histogram of values."""
+    max_value: Real = 100.0
+    """The highest value that it can hold."""
     target_period: Size = 1
     tau: Fraction = 0.02
     n_step: Unrolled = 10
@@ -66,13 +70,22 @@ class QuickSettings(DQNSettings):
         return gamma, jnp.round(self.n_step ** (1 - done) * self.final_n_step**done)
 
 
+def symlog(x: Scalar) -> jax.Array:
+    return jnp.sign(x) * jnp.log1p(jnp.abs(x))
+
+
+def symexp(x: jax.Array) -> jax.Array:
+    return jnp.sign(x) * jnp.expm1(jnp.abs(x))
+
+
 def bin_edges(settings: QuickSettings) -> jax.Array:
-    return jnp.linspace(settings.min_value, settings.max_value, settings.atoms + 1)
+    """As the symlog of values."""
+    return jnp.linspace(symlog(settings.min_value), symlog(settings.max_value), settings.atoms + 1)
 
 
 def expected_values(settings: QuickSettings, logits: jax.Array) -> jax.Array:
     edges = bin_edges(settings)
-    return jax.nn.softmax(logits) @ ((edges[1:] + edges[:-1]) / 2)
+    return symexp(jax.nn.softmax(logits) @ ((edges[1:] + edges[:-1]) / 2))
 
 
 def histogram_loss(settings: QuickSettings, learner: Learner, batch: Transitions) -> Metrics:
@@ -80,8 +93,9 @@ def histogram_loss(settings: QuickSettings, learner: Learner, batch: Transitions
     q_target_t = values(learner.target(batch.next_obs))
     q_selector_t = values(learner.detached(batch.next_obs)) if settings.double else q_target_t
     value_t = losses.double_q_value(q_target_t, q_selector_t)
-    target = losses.td_target(batch.reward, batch.discount, value_t).clip(edges[0], edges[-1])
-    histogram = losses.gaussian_histogram(target, edges, SMOOTHING * (edges[1] - edges[0]))
+    target = losses.td_target(batch.reward, batch.discount, value_t)
+    target = target.clip(settings.min_value, settings.max_value)
+    histogram = losses.gaussian_histogram(symlog(target), edges, SMOOTHING * (edges[1] - edges[0]))
     logits_tm1 = losses.of_action(learner.online(batch.obs), batch.action)
     q_tm1 = values(logits_tm1)
     return {

@@ -57,37 +57,47 @@ def patch_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
     """Every window of the images, flattened: [N, rows, columns, size * size * C]."""
-    n, height, width, channels = x.shape
-    tops = jnp.arange(0, height - size + 1, stride)
-    lefts = jnp.arange(0, width - size + 1, stride) * channels
+    n, height, width, _ = x.shape
+    tops, lefts = (jnp.arange(0, side - size + 1, stride) for side in (height, width))
     corners = jnp.stack(jnp.meshgrid(jnp.arange(n), tops, lefts, indexing="ij"), -1)
-    # With width and channels merged, a window is `size` runs of adjacent numbers.
-    windows = lax.gather(
-        x.reshape(n, height, width * channels),
-        corners.reshape(-1, 3),
-        lax.GatherDimensionNumbers((1, 2), (0,), (0, 1, 2)),
-        slice_sizes=(1, size, size * channels),
+    return windows(x, corners.reshape(-1, 3), (size, size)).reshape(*corners.shape[:3], -1)
+
+
+def windows(
+    images: jax.Array, corners: jax.Array, size: tuple[int, int], padding: int = 0
+) -> jax.Array:
+    """For each (image, top, left) of the padded images, a window of [height, width * C]."""
+    channels = images.shape[-1]
+    # With width and channels merged, a window's row is one run of adjacent numbers.
+    rows = lax.collapse(images, 2)
+    if padding:
+        margins = [(0, 0), (padding,) * 2, (padding * channels,) * 2]
+        rows = _unfused(partial(jnp.pad, pad_width=margins), rows)
+    gather = partial(
+        lax.gather,
+        dimension_numbers=lax.GatherDimensionNumbers((1, 2), (0,), (0, 1, 2)),
+        slice_sizes=(1, size[0], size[1] * channels),
         mode="promise_in_bounds",
     )
-    return windows.reshape(*corners.shape[:3], -1)
+    return _unfused(gather, rows, corners * np.array([1, 1, channels]))
 
 
-def _unfused(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """`function(x)`, in a branch that XLA cannot see is always taken, and so cannot fuse into.
+def _unfused(function: Callable[..., jax.Array], *inputs: jax.Array) -> jax.Array:
+    """The call, in a branch that XLA cannot see is always taken, and so cannot fuse with.
 
-    Fused into a gather, the code that makes x runs again for each window, a number at a time.
+    Fused with what makes its input, or even with a reshape, a gather moves a number at a time.
     """
     if jax.default_backend() != "cpu":  # A GPU would stop to ask the host which branch it is.
-        return function(x)
-    blank = jax.eval_shape(function, x)
+        return function(*inputs)
+    blank = jax.eval_shape(function, *inputs)
     always = lax.optimization_barrier(jnp.bool_(True))
-    return lax.cond(always, function, lambda _: jnp.zeros_like(blank), x)
+    return lax.cond(always, function, lambda *_: jnp.zeros_like(blank), *inputs)
 
 
 def _forward(
     x: jax.Array, kernel: jax.Array, stride: int
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    patches = _unfused(partial(_patches, size=len(kernel), stride=stride), x)
+    patches = _patches(x, len(kernel), stride)
     y = _product(_as_matrix(patches), _as_matrix(kernel))
     return y.reshape(*patches.shape[:3], -1), (x, patches, kernel)
 

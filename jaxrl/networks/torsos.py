@@ -16,7 +16,7 @@ from jaxrl.core.registry import Component, components
 from jaxrl.core.settings import NetworkSettings
 from jaxrl.core.types import Key, Tree
 from jaxrl.core.values import AS_LIST, OR_NONE, Integer, Size
-from jaxrl.networks.conv import Conv, orthogonal
+from jaxrl.networks.conv import Conv, orthogonal, windows
 from jaxrl.networks.initializers import Initializer
 from jaxrl.networks.layers import max_pool
 from jaxrl.networks.records import recorded
@@ -64,8 +64,8 @@ class ImpalaSettings(CnnSettings):
 
 
 class MotionSettings(NetworkSettings):
-    filters: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=2, max_length=4)] = (16, 32)
-    """Of each convolution. The first two are 4x4 with a stride of 2, and any others 3x3."""
+    filters: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=2, max_length=4)] = (16, 32, 64)
+    """Of each convolution. All are 4x4 with a stride of 2."""
     shift: Annotated[Integer, Field(ge=0, le=16)] = 0
     """In learning, each image is shifted at random by up to this many pixels."""
 
@@ -116,24 +116,22 @@ class Motion(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Tree, train: bool) -> jax.Array:
-        x, rest = _images(obs, 10 + 8 * (len(self.filters) - 2))
+        x, rest = _images(obs, 2 + 2 ** (len(self.filters) + 1))
         if train and self.shift:  # After normalising, or the background's edges would seem to move.
             x = shifted(x, self.shift, self.make_rng("dropout"))
         for index, filters in enumerate(self.filters):
-            size, stride = (4, 2) if index < 2 else (3, 1)
-            x = nn.relu(Conv(filters, size, stride, differences=index == 0)(x))
+            x = Conv(filters, 4, 2, padding=int(index > 1), differences=index == 0)(x)
+            x = nn.relu(nn.LayerNorm()(x) if index else x)
         return Mlp((256,), lambda x: nn.relu(nn.LayerNorm()(x)))([x, *rest])
 
 
 def shifted(images: jax.Array, shift: int, key: Key) -> jax.Array:
     """Each by its own offset, with zeros where it has gone (Kostrikov et al. 2021)."""
-    merged = jax.lax.collapse(images, 3)
-    count, height, width, channels = merged.shape
-    padded = jnp.pad(merged, [(0, 0), (shift, shift), (shift, shift), (0, 0)])
-    corners = jax.random.randint(key, (count, 2), 0, 2 * shift + 1) * jnp.array([1, channels])
-    # With width and channels merged, a row is one run of adjacent numbers.
-    crop = partial(jax.lax.dynamic_slice, slice_sizes=(height, width * channels))
-    return jax.vmap(crop)(jax.lax.collapse(padded, 2), corners).reshape(images.shape)
+    count, height, width = images.shape[:3]
+    offsets = jax.random.randint(key, (count, 2), 0, 2 * shift + 1)
+    corners = jnp.column_stack([jnp.arange(count), offsets])
+    moved = windows(jax.lax.collapse(images, 3), corners, (height, width), padding=shift)
+    return moved.reshape(images.shape)
 
 
 class Impala(nn.Module):
