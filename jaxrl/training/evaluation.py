@@ -14,6 +14,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, Env, Key, TimeStep, Tree
 from jaxrl.envs import build_env
+from jaxrl.envs.host.bridge import retire
 from jaxrl.envs.host.callback import original_errors
 from jaxrl.training.episodes import by_game, keep_score, new_tally
 from jaxrl.training.loop import spread_key
@@ -109,6 +110,8 @@ class Series:
                 for i in np.flatnonzero(wanted & (finished | cut)):
                     played[i].append(Episode(float(score[i]), int(length[i])))
                     counts[i] += 1
+                    if not spectator:  # One game can outlast the rest by hours of play.
+                        retire(env_state, (counts == self.shares) | cut)
         finally:
             self.env.close(env_state)
         return int(cut.sum())

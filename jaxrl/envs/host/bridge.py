@@ -21,6 +21,14 @@ class BridgeState(NamedTuple):
     frames: jax.Array | None  # The observation, if it is a stack.
 
 
+def retire(state: Tree, rows: np.ndarray) -> None:
+    """Stops emulating rows that no one will look at again. Any other kind of state plays on."""
+    if isinstance(state, BridgeState):
+        emulators = handles.look_up(np.asarray(state.handle))
+        if emulators.size == len(rows):  # A wrapper may have several emulators for a row.
+            emulators.retired |= rows
+
+
 def _unflatten(fields: Fields, axes: tuple[int, ...]) -> Fields:
     return jax.tree.map(lambda x: x.reshape((*axes, *x.shape[1:])), fields)
 

@@ -45,6 +45,7 @@ class Emulators:
         self.pools: dict[int, Any] = {}
         self.joined = np.zeros(self.size, np.int64)  # The step at which a slot got its emulator.
         self.log: deque[np.ndarray] = deque()  # Every action since the earliest of `joined`.
+        self.retired = np.zeros(self.size, bool)  # These only repeat their last results.
         self.latest: Fields = {"last": np.ones(self.size, bool)}
 
     def send(self, actions: np.ndarray) -> None:
@@ -71,12 +72,17 @@ class Emulators:
 
     def _end(self) -> None:
         parts = [self.simulator.decode(*self.pools[generation].recv()) for generation in self._busy]
-        self.latest = in_slot_order(parts, self._busy)
+        groups = self._busy
+        if self.retired.any():
+            groups = groups | {-1: np.flatnonzero(self.retired)}
+            parts.append(jax.tree.map(lambda x: x[self.retired], self.latest))
+        self.latest = in_slot_order(parts, groups)
         self.steps += 1
 
     def _groups(self) -> dict[int, np.ndarray]:
         """The slots of each generation in use."""
-        generations = np.where(self.joined <= self.steps, self.joined // GENERATION_STEPS, -1)
+        playing = (self.joined <= self.steps) & ~self.retired
+        generations = np.where(playing, self.joined // GENERATION_STEPS, -1)
         return {g: np.flatnonzero(generations == g) for g in set(generations.tolist()) - {-1}}
 
     def _build(self, generation: int) -> Any:
