@@ -2,7 +2,6 @@
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
 from jaxrl.core.settings import Config
 from jaxrl.core.types import DiscreteSpec, Env, Tree
@@ -31,10 +30,7 @@ class QValues(nn.Module):
         for_value, x = (x[:, :half], x[:, half:]) if self.split_streams else (x, x)
         q = head("q", self.actions * self.atoms, GAIN)(x).reshape(-1, self.actions, self.atoms)
         if self.dueling:  # Wang et al. 2016.
-            # XLA's gradient of `q - q.mean(1)` takes the mean again for each action.
-            centering = jnp.eye(self.actions) - 1 / self.actions
-            advantages = jnp.einsum("ab,nbk->nak", centering, q, precision="highest")
-            q = head("value", self.atoms, GAIN)(for_value)[:, None] + advantages
+            q = head("value", self.atoms, GAIN)(for_value)[:, None] + q - q.mean(1, keepdims=True)
         return q[..., 0] if self.atoms == 1 else q
 
 
