@@ -64,7 +64,7 @@ class ImpalaSettings(CnnSettings):
 
 
 class MotionSettings(NetworkSettings):
-    filters: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=2, max_length=4)] = (16, 32, 64)
+    filters: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=2, max_length=4)] = (16, 32)
     """Of each convolution. All are 4x4 with a stride of 2."""
     shift: Annotated[Integer, Field(ge=0, le=16)] = 0
     """In learning, each image is shifted at random by up to this many pixels."""
