@@ -4,7 +4,6 @@ XLA's gradients of `lax.conv` are far slower than a matmul of the same size: ins
 CPU, and with deterministic kernels on a GPU.
 """
 
-from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -14,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrl.core.fusion import unfused
 from jaxrl.networks.records import recorded
 
 orthogonal = nn.initializers.orthogonal(np.sqrt(2))
@@ -72,26 +72,15 @@ def windows(
     rows = lax.collapse(images, 2)
     if padding:
         margins = [(0, 0), (padding,) * 2, (padding * channels,) * 2]
-        rows = _unfused(partial(jnp.pad, pad_width=margins), rows)
+        rows = unfused(partial(jnp.pad, pad_width=margins), rows)
     gather = partial(
         lax.gather,
         dimension_numbers=lax.GatherDimensionNumbers((1, 2), (0,), (0, 1, 2)),
         slice_sizes=(1, size[0], size[1] * channels),
         mode="promise_in_bounds",
     )
-    return _unfused(gather, rows, corners * np.array([1, 1, channels]))
-
-
-def _unfused(function: Callable[..., jax.Array], *inputs: jax.Array) -> jax.Array:
-    """The call, in a branch that XLA cannot see is always taken, and so cannot fuse with.
-
-    Fused with what makes its input, or even with a reshape, a gather moves a number at a time.
-    """
-    if jax.default_backend() != "cpu":  # A GPU would stop to ask the host which branch it is.
-        return function(*inputs)
-    blank = jax.eval_shape(function, *inputs)
-    always = lax.optimization_barrier(jnp.bool_(True))
-    return lax.cond(always, function, lambda *_: jnp.zeros_like(blank), *inputs)
+    # Fused with what makes its input, or even with a reshape, a gather moves a number at a time.
+    return unfused(gather, rows, corners * np.array([1, 1, channels]))
 
 
 def _forward(

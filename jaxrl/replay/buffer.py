@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.fusion import unfused
 from jaxrl.core.types import ArraySpec, Key, Rollout, Scalar, Tree
 from jaxrl.replay import frames, sum_tree
 
@@ -115,17 +116,19 @@ class Buffer:
         self, replay: Replay, place: jax.Array, gamma: Scalar, n: jax.Array | None = None
     ) -> Transitions:
         """With `n`, returns span only that many of the `n_step` steps."""
-        rows, reward, discount, end = (
-            replay.rows,
-            jnp.zeros(place.shape),
-            jnp.ones(place.shape),
-            place,
-        )
-        for index in range(self.n_step):
-            goes_on = ~rows.last[end] & (n is None or index < n)
-            end = (end + goes_on * self.num_envs) % self.size
-            reward += jnp.where(goes_on, discount * rows.reward[end], 0)
-            discount *= jnp.where(goes_on, gamma * rows.discount[end], 1)
+        rows = replay.rows
+
+        def walk() -> tuple[jax.Array, jax.Array, jax.Array]:
+            reward, discount, end = jnp.zeros(place.shape), jnp.ones(place.shape), place
+            for index in range(self.n_step):
+                goes_on = ~rows.last[end] & (n is None or index < n)
+                end = (end + goes_on * self.num_envs) % self.size
+                reward += jnp.where(goes_on, discount * rows.reward[end], 0)
+                discount *= jnp.where(goes_on, gamma * rows.discount[end], 1)
+            return reward, discount, end
+
+        # Fused with a loss, the walk would be taken again for each of the network's outputs.
+        reward, discount, end = unfused(walk) if self.n_step > 1 else walk()
 
         def obs_at(place: jax.Array) -> Tree:
             def one(spec: ArraySpec, x: Tree) -> jax.Array:
