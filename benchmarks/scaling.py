@@ -1,4 +1,4 @@
-"""How soon `ppo/pong` starts, and what ten times the environments or seeds cost."""
+"""How soon `quick/pong` starts, and what ten times the environments or seeds cost `ppo/pong`."""
 
 import argparse
 import sys
@@ -28,7 +28,7 @@ cli.main()
 def starts(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for index in range(1, rounds + 2):
-            train = ["train", "ppo/pong", "--out", f"{scratch}/{index}"]
+            train = ["train", "quick/pong", "--out", f"{scratch}/{index}"]
             program = [sys.executable, "-c", UNTIL_FIRST_STEP, *train]
             seconds, _ = timed(program, XDG_CACHE_HOME=f"{scratch}/cache")
             print(f"start {index}: {seconds:.1f} s to the first step", flush=True)
