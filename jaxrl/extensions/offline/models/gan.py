@@ -112,12 +112,13 @@ def _networks(
 
 
 def _as_levels(params: Params, outputs: jax.Array) -> jax.Array:
-    """Outputs of 0 are the mean picture."""
+    """Outputs of 0 are the mean picture, or near it."""
     if params.limits is None:
         return params.mean + params.spread * outputs
     low, high = params.limits
     # A sigmoid makes small, sharp things on a flat background from smooth logits.
-    odds = (params.mean - low + 0.01) / (high - params.mean + 0.01)
+    floor = 0.01 * (high - low + 1)  # Or a blob would break up where it has seldom been.
+    odds = (params.mean - low + floor) / (high - params.mean + floor)
     return low + (high - low) * jax.nn.sigmoid(jnp.log(odds) + outputs)
 
 

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jaxrl.networks.conv import Conv
 
 BRIGHTNESS, WIDEST = 8, 0.15  # In logits, and in halves of the picture.
+# Small, so that the blobs take what moves. At 1, the convolutions add a second ball or paddle.
+CONVOLUTION_GAIN = 0.08
 
 
 def _activate(x: jax.Array) -> jax.Array:
@@ -37,11 +39,16 @@ class Blobs(nn.Module):
     count: int
 
     @nn.compact
-    def __call__(self, code: jax.Array) -> jax.Array:
+    def __call__(self, code: jax.Array, noise: jax.Array) -> jax.Array:
         *sides, channels = self.shape
         # A tenth, so that a step of Adam moves a blob by less than its own size.
         x = 0.1 * nn.Dense(self.count * (4 + channels))(code).reshape(len(code), self.count, -1)
-        x += self.param("usual", nn.initializers.normal(0.3), x.shape[1:])
+        # At first they are side by side, at any height. One that always begins in the same wrong
+        # place is put out before it finds anything to draw.
+        down, across = jnp.eye(2, 4 + channels)
+        columns = jnp.arcsin(jnp.linspace(-0.8, 0.8, self.count)) / 2
+        x += self.param("usual", lambda _: jnp.outer(columns, across))
+        x += 0.5 * nn.Dense(self.count, use_bias=False)(noise)[..., None] * down
         profiles = []
         for axis, side in enumerate(sides):
             gaps = jnp.linspace(-1, 1, side) - jnp.sin(2 * x[..., axis, None])
@@ -65,7 +72,8 @@ class ConvGenerator(nn.Module):
         code = _hidden(_hidden(noise, self.width), self.width)
         x = _hidden(code, rows * columns * 2 * self.filters).reshape(len(code), rows, columns, -1)
         x = _doubled(_activate(_doubled(x, self.filters)), channels)[:, :height, :width]
-        return (x + Blobs(self.shape, self.blobs)(code)).reshape(len(x), -1)
+        x = CONVOLUTION_GAIN * x - 1  # Dark at first, since the blobs only add light.
+        return (x + Blobs(self.shape, self.blobs)(code, noise)).reshape(len(x), -1)
 
 
 class ConvCritic(nn.Module):
