@@ -3,42 +3,70 @@
 python benchmarks/gpu_memory.py [PRESET...]
 
 Without a GPU, the program that one would be given is compiled for the CPU. The two compilers fuse
-differently, so the figure is then an estimate. The exit status is 1 if a preset needs more than a
-12 GB card and its first line does not say so.
+differently, so the figure is then an estimate. A fit is given Pong's RAM and its frames at 84x84.
+The exit status is 1 if a preset needs more than a 12 GB card and its first line does not say so.
 """
 
 import sys
+from types import SimpleNamespace
+from typing import Any
 from unittest import mock
 
 import jax
+import numpy as np
 
 import jaxrl
+from jaxrl.config import load_any_config
 from jaxrl.config.files import describe, presets
 from jaxrl.core.errors import InputError
+from jaxrl.core.settings import RunSettings
+from jaxrl.extensions.offline.config import FitConfig
+from jaxrl.extensions.offline.fits.driver import Chunks
+from jaxrl.extensions.offline.models import build_fitter
+from jaxrl.extensions.offline.models.contract import DatasetSpec
 from jaxrl.runs.devices.memory import working_memory
 from jaxrl.runs.devices.replicas import Replicas
 
 USABLE_BYTES = 0.95 * 12e9
+PONG_DATA = DatasetSpec(
+    game="Pong-v5",
+    shapes={"ram": (128,), "frames": (84, 84, 1), "action": (), "reward": (), "discount": ()},
+    stack=4,
+    num_actions=6,
+)
 
 
-def gpu_programs(config: jaxrl.Config) -> tuple[jax.stages.Traced, ...]:
-    """Playing and learning, as they are traced where there is a GPU."""
+def fit_program(config: FitConfig) -> jax.stages.Traced:
+    fitter = build_fitter(config, PONG_DATA)
+    flags = dict.fromkeys(("valid", "first", "last"), bool)
+    types = {"ram": np.uint8, "frames": np.uint8, "action": np.int32} | flags
+    shapes = {**PONG_DATA.shapes, **dict.fromkeys(flags, ())}
+    one = {k: np.zeros((1, fitter.window, *x), types.get(k, np.float32)) for k, x in shapes.items()}
+    examples: Any = SimpleNamespace(draw=lambda *_: one)
+    return Chunks(config, fitter, examples).trace()
+
+
+def gpu_programs(config: RunSettings) -> tuple[jax.stages.Traced, ...]:
+    """Playing and learning, or a fit's steps, as they are traced where there is a GPU."""
     with mock.patch.object(jax, "default_backend", lambda: "gpu"):
+        if isinstance(config, FitConfig):
+            return (fit_program(config),)
+        assert isinstance(config, jaxrl.Config)
         return Replicas(config, []).traced
 
 
-def needed_bytes(config: jaxrl.Config) -> int:
+def needed_bytes(config: RunSettings) -> int:
     """With a lag both programs run at once."""
     sizes = [working_memory(traced.lower().compile()) for traced in gpu_programs(config)]
-    return sum(sizes) if config.lag else max(sizes)
+    return sum(sizes) if isinstance(config, jaxrl.Config) and config.lag else max(sizes)
 
 
 def main() -> int:
     silent = []
     for name in sys.argv[1:] or presets():
         try:
-            needed = needed_bytes(jaxrl.load_config(name, {"seeds": 0}))
-        except InputError as error:  # A fit, or a preset that needs other runs.
+            needed = needed_bytes(load_any_config(name, {"seeds": 0}))
+        except InputError as error:  # Such as a game that is not installed.
             print(f"{name}: not measured: {error}", flush=True)
             continue
         print(f"{name}: {needed / 1e9:.2f} GB", flush=True)

@@ -156,7 +156,8 @@ def plant_in(model: Any, batch: dict[str, np.ndarray]) -> None:
     x = {k: torch.tensor(np.moveaxis(v, -1, 1) if v.ndim == 4 else v) for k, v in batch.items()}
     if hasattr(model, "rollout_buffer"):
         fields = ("obs", "action", "target", "log_prob", "advantage", "target")
-        model.rollout_buffer.get = lambda *_, **__: [RolloutBufferSamples(*map(x.get, fields))]
+        samples = RolloutBufferSamples(*(x[name] for name in fields))
+        model.rollout_buffer.get = lambda *_, **__: [samples]
         model.normalize_advantage = False
         return
     columns = x["action"].reshape(BATCH, -1), x["next_obs"], x["ended"][:, None]

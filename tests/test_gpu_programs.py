@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import warnings
-from types import SimpleNamespace
 
 import flax.linen as nn
 import jax
@@ -12,15 +11,11 @@ import numpy as np
 import pytest
 from gpu_memory import gpu_programs, needed_bytes
 from helpers import small_config
-from test_models import SHAPES
 
 import jaxrl
 from jaxrl.core.errors import InputError
 from jaxrl.envs.host import pools
 from jaxrl.extensions.offline.config import load_fit_config
-from jaxrl.extensions.offline.fits.driver import Chunks
-from jaxrl.extensions.offline.models import build_fitter
-from jaxrl.extensions.offline.models.contract import DatasetSpec
 from jaxrl.networks.layers import Embed, max_pool
 from jaxrl.runs.devices import memory
 from jaxrl.runs.devices.replicas import Replicas
@@ -92,18 +87,8 @@ def test_activations_stay_within_their_budget(changes, gigabytes):
 @pytest.mark.parametrize(
     "preset", ["ram/best", "ram/deep", "frames/pong", "probe/pong", "gan/frames"]
 )
-def test_no_fit_has_a_serial_operation(preset, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    config = load_fit_config(preset, {})
-    facts = DatasetSpec(
-        game="Pong-v5", shapes=SHAPES | {"frames": (84, 84, 1)}, stack=4, num_actions=6
-    )
-    fitter = build_fitter(config, facts)
-    flags = dict.fromkeys(("valid", "first", "last"), bool)
-    types = {"ram": np.uint8, "frames": np.uint8, "action": np.int32} | flags
-    shapes = facts.shapes | dict.fromkeys(flags, ())
-    one = {k: np.zeros((1, fitter.window, *x), types.get(k, np.float32)) for k, x in shapes.items()}
-    traced = Chunks(config, fitter, SimpleNamespace(draw=lambda *_: one)).trace()
+def test_no_fit_has_a_serial_operation(preset):
+    [traced] = gpu_programs(load_fit_config(preset, {}))
     check_for_cuda(traced)
     assert host_calls(traced) == 0
 
