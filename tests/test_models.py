@@ -22,7 +22,7 @@ from jaxrl.extensions.offline.config import load_fit_config
 from jaxrl.extensions.offline.models import build_fitter
 from jaxrl.extensions.offline.models.contract import DatasetSpec
 from jaxrl.extensions.offline.models.ram_rules import Outcomes, choose_rules
-from jaxrl.extensions.offline.networks.frames import CellPredictor
+from jaxrl.extensions.offline.networks.frames import CellPredictor, spread
 
 KEY = jax.random.key(0)
 SHAPES = {"ram": (128,), "frames": (12, 12, 1), "action": (), "reward": (), "discount": ()}
@@ -181,6 +181,26 @@ def test_each_cell_draws_the_patch_that_it_sees(shape):
         KEY, method=lambda network: network._as_maps(network._as_patches(frames))
     )
     assert np.array_equal(maps[:, 0], frames)
+
+
+def test_a_pixel_spreads_by_its_own_shares_and_does_not_wrap_around():
+    image = np.array([[0, 8.0, 0, 4]])
+    shares = np.array([[0, 0.25, 0, 0], [1, 0, 1, 0.5], [0, 0.75, 0, 0.5]])[:, None]
+    assert spread(image, shares, 1).tolist() == [[2, 0, 6, 2]]
+
+
+@pytest.mark.slow
+def test_the_grid_of_cells_learns_only_from_the_hardest_clips():
+    small = {"data": "x", "model.width": 8, "model.horizon": 2}
+    learner = build_fitter(load_fit_config("frames/pong", small), FACTS)
+    state, batch, update = learner.init(KEY), example(learner), jax.jit(learner.update)
+
+    def dimmed(*divisors):
+        frames = batch["frames"] // np.array(divisors, np.uint8).reshape(2, 1, 1, 1, 1)
+        return update(state, batch | {"frames": frames}, KEY, 0)
+
+    assert identical(dimmed(8, 1), dimmed(16, 1))
+    assert not identical(dimmed(8, 1), dimmed(8, 2))
 
 
 @pytest.mark.parametrize("preset", MODELS)

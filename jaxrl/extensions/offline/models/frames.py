@@ -40,6 +40,8 @@ from jaxrl.extensions.offline.networks.frames import CellPredictor, FramePredict
 
 BATCH, QUICK_WINDOWS, SURVEYED_FRAMES = 64, 1_024, 1_024
 SHOWN_WEIGHT, BUSY_VARIANCE = 3, 50
+BLUR_WEIGHT, BLUR_PIXELS = 0.1, 1.5
+HARDEST_OF, TRIAL_STEPS = 3, 3
 FILMS, FILM_STEPS = 4, 20
 
 
@@ -94,10 +96,18 @@ def _survey(params: Tree, examples: Examples) -> Tree:
     return params | {"background": median} | variance
 
 
-def _importance(params: Tree, truth: jax.Array) -> jax.Array:
-    """Weights for the pixels' errors, without which a small thing is cheapest left out."""
+def _weighted_errors(params: Tree, errors: jax.Array, truth: jax.Array) -> jax.Array:
+    """Without weights, a small thing is cheapest left out."""
     shown = jnp.where(truth != params["background"], SHOWN_WEIGHT, 1)
-    return shown / (1 + params["variance"] / BUSY_VARIANCE)
+    return errors * shown / (1 + params["variance"] / BUSY_VARIANCE)
+
+
+def _blurred_errors(params: Tree, gap: jax.Array) -> jax.Array:
+    """By these, a thing that is drawn a little off is better than one that is left out."""
+    places = (np.arange(length) / BLUR_PIXELS for length in gap.shape[-3:-1])
+    down, across = (jnp.exp(-((x[:, None] - x) ** 2) / 2) for x in places)
+    gap /= jnp.sqrt(1 + params["variance"] / BUSY_VARIANCE)
+    return BLUR_WEIGHT * jnp.einsum("ab,...bdk,cd->...ack", down, gap, across) ** 2
 
 
 def muon() -> optax.GradientTransformation:
@@ -111,7 +121,9 @@ def muon() -> optax.GradientTransformation:
 
     return optax.chain(  # At a rate of -1 it gives the direction, which the schedule then scales.
         optax.clip_by_global_norm(1),
-        optax.contrib.muon(-1, consistent_rms=0.3, muon_weight_dimension_numbers=matrices),
+        optax.contrib.muon(
+            -1, weight_decay=0.2, consistent_rms=0.3, muon_weight_dimension_numbers=matrices
+        ),
     )
 
 
@@ -150,13 +162,25 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         counted = unbroken(batch, warmup - 1)[..., None, None, None]
         return guess, frames[:, warmup:].astype(jnp.float32), counted
 
+    def hardest(params: Tree, batch: Batch) -> Batch:
+        """Most clips repeat what is already known. The first few steps show which do not."""
+        beginnings = {name: x[:, : warmup + TRIAL_STEPS] for name, x in batch.items()}
+        (guess, _), truth, counted = attempt(jax.lax.stop_gradient(params), beginnings)
+        errors = (_weighted_errors(params, (guess - truth) ** 2, truth) * counted).sum((1, 2, 3, 4))
+        chosen = jnp.argsort(-errors)[: math.ceil(len(errors) / HARDEST_OF)]
+        return {name: x[chosen] for name, x in batch.items()}
+
     def loss(params: Tree, batch: Batch, key: Key) -> tuple[Metrics, Tree]:
+        if settings.convolutional:
+            batch = hardest(params, batch)
         (guess, logits), truth, counted = attempt(params, batch)
         errors = (guess - truth) ** 2
         if settings.classes:
             errors = optax.softmax_cross_entropy(logits, as_class(truth, settings.classes))
         if settings.convolutional:
-            errors *= _importance(params, truth)
+            errors = _weighted_errors(params, errors, truth)
+        if settings.convolutional and not settings.classes:
+            errors += _blurred_errors(params, guess - truth)
         return {"loss": mean(errors, counted)}, {}
 
     @jax.jit

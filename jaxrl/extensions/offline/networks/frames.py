@@ -13,6 +13,7 @@ from jaxrl.networks.memory import Carry, Lstm
 CONTRAST = 32  # The grey levels in one unit of the network's inputs and outputs.
 PAINTS = 3
 CELLS = 11  # Along a frame's longer side. A thing is lost if it crosses more than one in a step.
+KEEP_BIAS, STAY_BIAS = 2, 3  # Logits, so that at first a cell keeps its things where they are.
 
 
 class Painter(nn.Module):
@@ -81,10 +82,21 @@ def as_class(frame: jax.Array, classes: int) -> jax.Array:
     return jax.nn.one_hot(jnp.round(frame * ((classes - 1) / 255)).astype(jnp.int32), classes)
 
 
+def spread(image: jax.Array, shares: jax.Array, axis: int) -> jax.Array:
+    """Moves each pixel along an axis. Its `shares` [2R + 1, ...] go from R back to R ahead."""
+    moved = jnp.zeros_like(image)
+    for offset, share in enumerate(shares, -(len(shares) // 2)):
+        edges = [(offset, -offset, 0) if i == axis else (0, 0, 0) for i in range(image.ndim)]
+        moved += jax.lax.pad(image * share, 0.0, edges)
+    return moved
+
+
 class CellPredictor(Painter):
     """A grid of cells with the same weights, each of which sees its patch and its neighbours.
 
-    So what it learns of a small thing's motion in one place holds in every other.
+    So what it learns of a small thing's motion in one place holds in every other. A cell moves
+    its pixels before it paints (as in Finn et al. 2016), and so need not learn to draw each thing
+    anew at each speed.
     """
 
     def setup(self) -> None:
@@ -97,13 +109,17 @@ class CellPredictor(Painter):
         self.whole = nn.Dense(2 * self.width, kernel_init=nn.initializers.zeros)
         self.hidden = nn.Dense(2 * self.width)
         self.change = nn.Dense(2 * self.width)
+        self.motion = nn.Dense(2 * (2 * self.side - 1), kernel_init=nn.initializers.zeros)
         self._set_up_drawing(self.side**2 * self.shape[2])
 
-    def _as_patches(self, frame: jax.Array) -> jax.Array:
+    def _padded(self, frame: jax.Array) -> jax.Array:
         (rows, columns), side = self.grid, self.side
         missing = [(0, 0), (0, rows * side - self.shape[0]), (0, columns * side - self.shape[1])]
-        x = jnp.pad(frame.reshape(-1, *self.shape), [*missing, (0, 0)])
-        x = x.reshape(len(x), rows, side, columns, -1).swapaxes(2, 3)
+        return jnp.pad(frame.reshape(-1, *self.shape), [*missing, (0, 0)])
+
+    def _as_patches(self, frame: jax.Array) -> jax.Array:
+        (rows, columns), x = self.grid, self._padded(frame)
+        x = x.reshape(len(x), rows, self.side, columns, -1).swapaxes(2, 3)
         return x.reshape(len(x), rows, columns, -1)
 
     def _as_maps(self, patches: jax.Array) -> jax.Array:
@@ -113,6 +129,15 @@ class CellPredictor(Painter):
             count, -1, rows * side, columns * side, self.shape[2]
         )
         return jax.lax.collapse(x[:, :, : self.shape[0], : self.shape[1]], 2)
+
+    def _move(self, frame: jax.Array, cells: jax.Array) -> jax.Array:
+        """Down and then across, each by less than a cell's side."""
+        logits = self.motion(cells).reshape(*cells.shape[:3], 2, -1)
+        shares = nn.softmax(logits + STAY_BIAS * (jnp.arange(1 - self.side, self.side) == 0))
+        shares = shares.transpose(3, 4, 0, 1, 2).repeat(self.side, -2).repeat(self.side, -1)
+        down, across = shares[..., None]
+        moved = spread(spread(self._padded(frame), down, 1), across, 2)
+        return moved[:, : self.shape[0], : self.shape[1]].reshape(frame.shape)
 
     def __call__(
         self,
@@ -131,4 +156,8 @@ class CellPredictor(Painter):
             x = nn.relu(self.hidden(nn.relu(self.neighbours(x) + told[:, None, None])))
             keep, new = jnp.split(self.change(x), 2, -1)
             memory = new + nn.sigmoid(keep) * (memory - new)
-        return memory, *self._draw(self._as_maps(self.decode(x)), frames[-1], background)
+        maps = self._as_maps(self.decode(x))
+        if self.classes:
+            return memory, *self._draw(maps, frames[-1], background)
+        kept = nn.sigmoid(maps[:, 0] + KEEP_BIAS) * (frames[-1] - background)
+        return memory, background + self._move(kept, x) + CONTRAST * maps[:, 1], None
