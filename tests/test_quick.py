@@ -12,8 +12,11 @@ from learners import KEY, config_for, first_rollout
 import jaxrl
 from jaxrl.agents import quick
 from jaxrl.agents.common.exploration import epsilon_z_greedy, nothing_held
+from jaxrl.core.moments import Moments
+from jaxrl.core.types import Explore
 from jaxrl.networks.conv import LAST_CHANNEL_GAIN, Conv
-from jaxrl.networks.torsos import shifted
+from jaxrl.networks.inputs import normalize
+from jaxrl.networks.torsos import Motion, shifted
 from jaxrl.replay.buffer import Transitions
 
 
@@ -42,6 +45,39 @@ def test_a_random_action_is_held_for_a_heavy_tailed_time():
     np.testing.assert_allclose(at_least, [1 / 2, 1 / 5, 1 / 10, 0], atol=0.01)
     following, _ = epsilon_z_greedy(q, held, 0.0, 10, KEY)
     assert np.array_equal(following, np.where(held.steps_left > 0, action, 3))
+
+
+@pytest.mark.parametrize("explore", Explore)
+def test_actions_are_drawn_by_a_softmax_of_symlog_values_unless_greedy(explore):
+    def q_values(outputs):  # At a temperature of 0.5, the odds are 1 to 3.
+        return jnp.tile(quick.symexp(2 + 0.5 * jnp.log(jnp.array([1.0, 3.0]))), (len(outputs), 1))
+
+    config = config_for("quick", agent__temperature=0.5, agent__epsilon_end=0)
+    config = config.with_factories(agent=lambda *given: jaxrl.make_agent(*given, q_values=q_values))
+    loop, state, rollout = first_rollout(config, probes.probe(100, lambda *_: 1.0))
+    timesteps = jax.tree.map(lambda x: x[0].repeat(500, 0), rollout.timesteps)
+    policy, memory = loop.agent.policy(state.agent), nothing_held(len(timesteps.first))
+    action, *_ = loop.agent.act(policy, memory, timesteps, KEY, jnp.int32(10**6), explore)
+    assert action.mean() == pytest.approx(0.75 if explore else 1, abs=0.02)
+
+
+def test_a_sprite_has_the_same_features_elsewhere_but_for_the_bias_of_its_place():
+    sprite = np.random.default_rng(0).normal(size=(3, 3, 4))
+    images = np.zeros((2, 66, 66, 4), np.float32)
+    images[0, 24:27, 24:27], images[1, 32:35, 32:35] = sprite, sprite
+    torso = Motion((4, 4, 4), shift=0)
+    params = jax.jit(torso.init, static_argnums=2)(KEY, images, False)
+    apply = jax.jit(lambda params: torso.apply(params, images, False))
+    np.testing.assert_allclose(*apply(params), atol=1e-5)
+    params["params"]["place_bias"] = jax.random.normal(KEY, params["params"]["place_bias"].shape)
+    assert not np.allclose(*apply(params), atol=1e-2)
+
+
+def test_pooled_variance_tempers_the_pixels_that_seldom_change():
+    seen = Moments(jnp.ones(()), jnp.zeros(2), jnp.array([0.0, 192.0]))
+    pixels = jnp.array([[40, 40]], jnp.uint8)
+    np.testing.assert_allclose(normalize(pixels, seen, 0.0), [[5, 40 / 193**0.5]], rtol=1e-5)
+    np.testing.assert_allclose(normalize(pixels, seen, 0.25), [[8, 40 / 217**0.5]], rtol=1e-5)
 
 
 def test_the_first_convolution_sees_the_changes_and_the_newest_frame():

@@ -7,6 +7,7 @@ It is DQN with these changes, and its presets add AdamW and the `motion` torso.
   (Hafner et al. 2023).
 - Returns begin long and myopic, and become short and far-sighted (Schwarzer et al. 2023).
 - The target network is an average of the weights, and it also acts (D'Oro et al. 2023).
+- It draws its actions by a softmax of their values, so it never stalls where they are all alike.
 - Random actions are held for a heavy-tailed time (Dabney et al. 2021).
 """
 
@@ -23,11 +24,11 @@ from jaxrl import losses
 from jaxrl.agents.common.exploration import Held, epsilon_z_greedy, nothing_held
 from jaxrl.agents.common.objectives import Changes, Learner
 from jaxrl.agents.common.off_policy import Algorithm, make_off_policy
-from jaxrl.agents.common.optimizers import make_optimizer, progress
+from jaxrl.agents.common.optimizers import is_zero, make_optimizer, progress
 from jaxrl.agents.dqn import DQNSettings, dqn
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, Env, Explore, Key, Metrics, Scalar, TimeStep, Tree
-from jaxrl.core.values import Count, Fraction, Real, Size, Unrolled
+from jaxrl.core.values import Count, Fraction, NonNegative, Real, Size, Unrolled
 from jaxrl.networks.model import Model
 from jaxrl.networks.q_values import make_q_model
 from jaxrl.replay.buffer import Transitions
@@ -52,6 +53,8 @@ class QuickSettings(DQNSettings):
     """Steps over which the returns' length and the discount change."""
     longest_hold: Size = 100
     """The most steps for which a random action is held in training."""
+    temperature: NonNegative = 0.0
+    """Of the softmax that draws an action by the symlog of its value; 0 takes the best."""
 
     @model_validator(mode="after")
     def _returns_shorten(self) -> Self:
@@ -62,6 +65,10 @@ class QuickSettings(DQNSettings):
     def unused_keys(self) -> dict[str, str]:
         keys = ("agent.noisy", "agent.average_decay", "agent.priority_by")
         return super().unused_keys() | dict.fromkeys(keys, "agent.name")
+
+    def describe_evaluation(self) -> str:
+        drawn = "" if is_zero(self.temperature) else f", with a softmax ({self.temperature})"
+        return super().describe_evaluation() + drawn
 
     def returns_at(self, step: jax.Array) -> tuple[Scalar, jax.Array]:
         """n and 1 - gamma both change by a constant factor at each step."""
@@ -114,9 +121,12 @@ def acting_by_the_target(
     def sample(
         policy: Tree, held: Held, timestep: TimeStep, key: Key, step: jax.Array, explore: Explore
     ) -> tuple[jax.Array, Held]:
-        q = q_values(model.apply(policy["average"], timestep.obs))
+        softmax_key, epsilon_key = jax.random.split(key)
+        scores = symlog(q_values(model.apply(policy["average"], timestep.obs)))
+        if explore:  # The largest score, after Gumbel noise, is a draw from the softmax.
+            scores += settings.temperature * jax.random.gumbel(softmax_key, scores.shape)
         longest = settings.longest_hold if explore == Explore.TRAINING else 1
-        return epsilon_z_greedy(q, held, settings.epsilon(step, explore), longest, key)
+        return epsilon_z_greedy(scores, held, settings.epsilon(step, explore), longest, epsilon_key)
 
     return algorithm._replace(
         policy=lambda state: {"average": state.target}, sample=sample, init_memory=nothing_held

@@ -135,6 +135,9 @@ class AgentSettings(Settings):
 class NetworkSettings(Settings):
     """The [network] table of a config."""
 
+    # In standardising an image, each pixel's variance gains this share of the mean pixel's.
+    pooled_variance: ClassVar[float] = 0.0
+
     torso: str
     """The layers from an observation to its features, such as mlp, nature, small or impala."""
     memory: Literal["none", "lstm", "lnlstm"] = "none"

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jaxrl.core.errors import InputError, unknown
 from jaxrl.core.moments import Moments
-from jaxrl.core.types import Tree
+from jaxrl.core.types import Scalar, Tree
 
 
 def select(obs: Tree, names: tuple[str, ...] | None) -> Tree:
@@ -22,10 +22,14 @@ def scale(obs: jax.Array) -> jax.Array:
     return obs.astype(jnp.float32) / 255 if obs.dtype == jnp.uint8 else obs
 
 
-def normalize(obs: jax.Array, seen: Moments) -> jax.Array:
+def normalize(obs: jax.Array, seen: Moments, pooled_variance: float) -> jax.Array:
     """Zero until something has been seen, so that the first rollout is random play."""
     rows, mean, variance = jax.lax.stop_gradient(seen)
     # Most pixels never vary, and one grey level of change there should not look large.
+    floor: Scalar
     floor, limit = (1.0, 5.0) if obs.dtype == jnp.uint8 else (1e-8, 10.0)
+    if pooled_variance and obs.dtype == jnp.uint8:
+        # A sprite then looks much the same where it is seldom seen, and clipping can spare it.
+        floor, limit = floor + pooled_variance * variance.mean(), 20.0
     gain = jnp.where(rows > 0, jax.lax.rsqrt(variance + floor), 0)
     return jnp.clip((obs - mean) * gain, -limit, limit)

@@ -93,7 +93,8 @@ def model_of(
 
     def prepare(params: Tree, obs: Tree) -> Tree:
         if settings.normalize_observations:
-            return jax.tree.map(inputs.normalize, own(obs), params[SEEN])
+            normalize = partial(inputs.normalize, pooled_variance=settings.pooled_variance)
+            return jax.tree.map(normalize, own(obs), params[SEEN])
         return jax.tree.map(inputs.scale, own(obs))
 
     def apply(params: Tree, obs: Tree, *others: Tree, collect: str | None = None) -> Any:

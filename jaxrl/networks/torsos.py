@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -64,7 +64,9 @@ class ImpalaSettings(CnnSettings):
 
 
 class MotionSettings(NetworkSettings):
-    filters: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=2, max_length=4)] = (16, 32)
+    pooled_variance: ClassVar[float] = 0.25
+
+    filters: Annotated[tuple[Size, ...], AS_LIST, Field(min_length=2, max_length=4)] = (16, 32, 96)
     """Of each convolution. All are 4x4 with a stride of 2."""
     shift: Annotated[Integer, Field(ge=0, le=16)] = 0
     """In learning, each image is shifted at random by up to this many pixels."""
@@ -109,7 +111,11 @@ class Cnn(nn.Module):
 
 
 class Motion(nn.Module):
-    """A small CNN that sees the newest frame and the changes that led to it, with layer norm."""
+    """A small CNN on the newest frame and the changes that led to it, pooled over the image.
+
+    A flattened map has to learn what a ball beside a paddle means again at each place. Here each
+    feature is its largest value anywhere, and only a bias for each place says where that was.
+    """
 
     filters: tuple[int, ...]
     shift: int
@@ -120,9 +126,10 @@ class Motion(nn.Module):
         if train and self.shift:  # After normalising, or the background's edges would seem to move.
             x = shifted(x, self.shift, self.make_rng("dropout"))
         for index, filters in enumerate(self.filters):
-            x = Conv(filters, 4, 2, padding=int(index > 1), differences=index == 0)(x)
-            x = nn.relu(nn.LayerNorm()(x) if index else x)
-        return Mlp((256,), lambda x: nn.relu(nn.LayerNorm()(x)))([x, *rest])
+            x = nn.relu(Conv(filters, 4, 2, padding=int(index > 1), differences=index == 0)(x))
+        x = nn.Dense(2 * self.filters[-1], kernel_init=orthogonal)(x)
+        x += self.param("place_bias", nn.initializers.zeros, x.shape[1:])
+        return Mlp((256,), lambda x: nn.relu(nn.LayerNorm()(x)))([nn.relu(x.max((1, 2))), *rest])
 
 
 def shifted(images: jax.Array, shift: int, key: Key) -> jax.Array:
