@@ -7,7 +7,7 @@ It is DQN with these changes, and its presets add AdamW and the `motion` torso.
   (Hafner et al. 2023).
 - Returns begin long and myopic, and become short and far-sighted (Schwarzer et al. 2023).
 - The target network is an average of the weights, and it also acts (D'Oro et al. 2023).
-- It draws its actions by a softmax of their values, so it never stalls where they are all alike.
+- It draws its actions by a softmax of their values, so it seldom stalls where they are alike.
 - Random actions are held for a heavy-tailed time (Dabney et al. 2021).
 """
 
