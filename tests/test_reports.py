@@ -249,6 +249,13 @@ def test_an_interval_is_drawn_at_its_own_width(tmp_path):
     assert (bar.get_x(), bar.get_width(), bar.get_edgecolor()[3]) == pytest.approx((0, 1, 0))
 
 
+def test_a_score_without_an_interval_is_a_dot_in_its_colour(tmp_path):
+    write_run(tmp_path / "a", {0: [14.6]})
+    figure = figures.aggregates(Analysis(read_groups([tmp_path], 100, None), {}, 100))
+    [dot] = figure.axes[0].lines
+    assert (*dot.get_xdata(), dot.get_color()) == (pytest.approx(1), "C0")
+
+
 @pytest.mark.slow
 def test_a_wrapped_game_keeps_its_normalised_score(tmp_path, undrawn):
     def wrapped(settings):

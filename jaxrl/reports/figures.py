@@ -105,9 +105,11 @@ def aggregates(analysis: Analysis) -> Any:
                 color = (
                     PUBLISHED_COLOR if agent.published else _style(analysis, agent.name)["color"]
                 )
-                if not np.isnan(low):
+                if np.isnan(low):  # Without a bar, the mark has to bear the colour.
+                    axes.plot(value, -row, "o", color=color)
+                else:
                     axes.barh(-row, high - low, 0.6, low, color=color, alpha=0.75)
-                axes.vlines(value, -row - 0.3, -row + 0.3, "k")
+                    axes.vlines(value, -row - 0.3, -row + 0.3, "k")
         axes.set_yticks(-np.arange(len(labels)), labels, parse_math=False)
         axes.set_ylim(0.5 - len(labels), 0.5)
     return figure
