@@ -124,6 +124,3 @@ def test_evaluation_can_confirm_the_target_and_picks_the_best_checkpoint(tmp_pat
     assert steps_in(tmp_path / "evaluation" / "metrics.csv", 0)[-1] == 384
     assert run("whole", eval_every=128, keep_checkpoints=1)["seeds"]["0"]["evaluation_return"] == 0
     assert Checkpoints(tmp_path / "whole" / "checkpoints").steps() == [640, 384]
-    for starts, evaluated in {384: {384, 512, 640}, 385: {512, 640}, 1000: {640}}.items():
-        run(f"from-{starts}", eval_every=128, eval_starts=starts)
-        assert set(steps_in(tmp_path / f"from-{starts}" / "evaluations.csv", 0)) == evaluated

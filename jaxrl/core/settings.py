@@ -192,7 +192,6 @@ class RunSettings(Settings):
             "label",
             "log_every",
             "eval_every",
-            "eval_starts",
             "eval_episodes",
             "eval_max_steps",
             "checkpoint_every",
@@ -266,8 +265,6 @@ class Config(RunSettings, Generic[AgentT]):
     """Choose the actions of half the environments while the other half steps."""
     lag: Annotated[Integer, Field(ge=0, le=1)] = 0
     """With 1, learn from a rollout while the next is played."""
-    eval_starts: Annotated[Integer, Field(ge=0)] = 0
-    """Evaluations that fall due before this step are skipped, except the one at the run's end."""
     eval_episodes: Annotated[Size, Field(le=10**6)] = 10
     """Episodes in each evaluation."""
     eval_max_steps: Size = 27_000

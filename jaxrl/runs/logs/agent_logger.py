@@ -67,8 +67,9 @@ class AgentLogger(Logger):
 
     @property
     def evaluation_due(self) -> bool:
-        periodic = self.metadata.evaluation_due and self.step >= self.config.eval_starts
-        return periodic or bool(self.config.eval_every and self.complete and not self.evaluated)
+        return self.metadata.evaluation_due or bool(
+            self.config.eval_every and self.complete and not self.evaluated
+        )
 
     @property
     def score(self) -> float | None:
