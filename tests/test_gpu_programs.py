@@ -111,7 +111,7 @@ def test_a_torso_that_determinism_would_cripple_is_warned_of(deterministic):
 
 def test_a_program_that_does_not_fit_is_refused_with_a_remedy(monkeypatch):
     replicas = Replicas(small_config(), [])
-    monkeypatch.setattr(memory, "host_memory", lambda: 1000)
+    monkeypatch.setattr(memory, "_device_limit", lambda: 1000)
     with pytest.raises(InputError, match=r"compiled update needs .* raise agent.num_minibatches"):
         replicas.compile()
 

@@ -24,7 +24,7 @@ def breakout(**changes):
     return jaxrl.load_config("ppo/pong", BREAKOUT | changes)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.parametrize("backend", sorted({jax.default_backend(), "gpu"}))
 @pytest.mark.parametrize("protocol", ["classic", "sticky"])
 def test_only_the_newest_frame_crosses_and_the_stacks_are_envpools(protocol, backend, monkeypatch):
     monkeypatch.setattr(callback.jax, "default_backend", lambda: backend)

@@ -80,6 +80,7 @@ def test_pooled_variance_tempers_the_pixels_that_seldom_change():
     np.testing.assert_allclose(normalize(pixels, seen, 0.25), [[8, 40 / 217**0.5]], rtol=1e-5)
 
 
+@jax.default_matmul_precision("highest")  # A GPU's default has ten bits.
 def test_the_first_convolution_sees_the_changes_and_the_newest_frame():
     x = np.random.default_rng(0).normal(size=(2, 4, 4, 3)).astype(np.float32)
     plain, of_changes = Conv(5, 2), Conv(5, 2, differences=True)

@@ -77,6 +77,7 @@ def test_a_stack_in_colour_has_the_grey_frames_brightness():
     assert np.abs(brightness - steps_of(grey, actions).obs).mean() < 1
 
 
+@jax.default_matmul_precision("highest")  # A GPU's default has ten bits.
 def test_centred_frames_in_colour_hide_what_stands_still():
     still = np.random.default_rng(0).random((2, 8, 8, 3, 1), np.float32).repeat(4, -1)
     seen, _ = Conv(5, 4, centered=True).init_with_output(jax.random.key(0), still)
