@@ -2,27 +2,47 @@
 
 import jax
 import pytest
+from helpers import cli
 
 import jaxrl
 from jaxrl.envs.host.emulators import Emulators
 from jaxrl.training.evaluation import Series
 
 
-@pytest.mark.parametrize(("game", "episodes"), [("Breakout", 3), ("CartPole-v1", 40)])
-def test_finished_games_rest_and_the_scores_are_the_same(game, episodes, monkeypatch):
-    def act(weights, memory, timestep, key):
-        return jax.random.randint(key, timestep.first.shape, 0, series.env.action_spec.n), memory
-
-    emulated, receive = [], Emulators.receive
+@pytest.fixture
+def emulated(monkeypatch):
+    """How many emulators took each step."""
+    counts, receive = [], Emulators.receive
 
     def counting(self):
-        emulated.append(sum(map(len, self._busy.values())))
+        counts.append(sum(map(len, self._busy.values())))
         return receive(self)
 
     monkeypatch.setattr(Emulators, "receive", counting)
-    series = Series(lambda games: jaxrl.make_env(game, games), act, episodes, 1000)
-    played = series.run({}, {}, jax.random.key(0), None)
+    return counts
+
+
+@pytest.mark.parametrize(("game", "episodes"), [("Breakout", 3), ("CartPole-v1", 40)])
+def test_finished_games_rest_and_the_scores_are_the_same(game, episodes, emulated):
+    def play(shown):
+        def act(weights, memory, timestep, key):
+            actions = series.env.action_spec.n
+            return jax.random.randint(key, timestep.first.shape, 0, actions), memory
+
+        emulated.clear()
+        series = Series(lambda games: jaxrl.make_env(game, games), act, episodes, 1000, shown)
+        return series.run({}, {}, jax.random.key(0), lambda *_: None)
+
+    played = play(shown=False)
     assert emulated[-1] < emulated[0]
-    emulated.clear()
-    assert played == series.run({}, {}, jax.random.key(0), lambda *_: None)
+    assert played == play(shown=True)
     assert emulated[-1] == emulated[0]
+
+
+def test_they_rest_in_a_runs_evaluation_and_in_the_commands(emulated, tmp_path):
+    settings = {"total_steps": 512, "eval_every": 512, "eval_episodes": 8}
+    jaxrl.run(jaxrl.load_config("ppo/cartpole", settings), out=tmp_path)
+    assert emulated[-1] < 8
+    emulated.clear()
+    assert cli("eval", tmp_path, "--episodes", 8)[0] == 0
+    assert emulated[-1] < emulated[0]

@@ -37,15 +37,22 @@ Act = Callable[[Tree, Tree, TimeStep, Key], tuple[jax.Array, Tree]]
 class Series:
     """Compiles once, and then plays a number of whole episodes with any weights.
 
-    `make_env` takes a number of games, each of which has a row for each of its players.
+    `make_env` takes a number of games, each of which has a row for each of its players. Unless they
+    are `shown`, emulators stop once they have played their share.
     """
 
     def __init__(
-        self, make_env: Callable[[int], Env], act: Act, episodes: int, max_steps: int
+        self,
+        make_env: Callable[[int], Env],
+        act: Act,
+        episodes: int,
+        max_steps: int,
+        shown: bool = False,
     ) -> None:
         if not isinstance(episodes, numbers.Integral) or episodes < 1:
             raise InputError(f"episodes should be a whole number of at least 1, not {episodes!r}")
         self.max_steps: int = max_steps
+        self._shown: bool = shown
         rounds = -(-episodes // MAX_ENVS)
         games = -(-episodes // rounds)
         # Keeping the first episodes to finish would favour short ones, so each has a fixed share.
@@ -110,7 +117,7 @@ class Series:
                 for i in np.flatnonzero(wanted & (finished | cut)):
                     played[i].append(Episode(float(score[i]), int(length[i])))
                     counts[i] += 1
-                    if not spectator:  # One game can outlast the rest by hours of play.
+                    if not self._shown:  # One game can outlast the rest by hours of play.
                         retire(env_state, (counts == self.shares) | cut)
         finally:
             self.env.close(env_state)
@@ -180,7 +187,7 @@ class Evaluator(Series):
             unseen = config.replace({"env": settings if shown else settings.unshown()})
             return build_env(unseen.replace({"env.num_envs": games * build_env(config).players}))
 
-        super().__init__(make_env, act, episodes, config.eval_max_steps)
+        super().__init__(make_env, act, episodes, config.eval_max_steps, shown)
 
     def play(self, policy: Policy, key: Key, spectator: Spectator | None = None) -> list[Episode]:
         return self.run(policy.weights, policy.init_memory(self.env.num_envs), key, spectator)
