@@ -69,12 +69,10 @@ def train(changes: list[str], games: list[str], seeds: list[str], out: Path) -> 
 
 
 def table_row(name: str, scores: dict[str, list[float]]) -> str:
-    # A seed that only some games have would give an interval of almost no width.
-    seeds = min(map(len, scores.values()))
-    normalized = {game: human_normalized(game, np.array(x[:seeds])) for game, x in scores.items()}
+    normalized = {game: human_normalized(game, np.array(x)) for game, x in scores.items()}
     value, low, high = statistics.estimate(statistics.interquartile_mean, normalized)
     interval = "" if np.isnan(low) else f" ({low:.2f} to {high:.2f})"
-    median, runs = statistics.median(normalized), seeds * len(scores)
+    median, runs = statistics.median(normalized), sum(map(len, scores.values()))
     return f"| {name} | {len(scores)} | {runs} | {value:.2f}{interval} | {median:.2f} |"
 
 

@@ -62,7 +62,13 @@ def test_the_bootstrap_draws_seeds_within_games_and_never_games():
     seeds = RNG(0).normal(size=(4, 100))
     _, low, high = estimate(statistics.mean, dict(enumerate(seeds)))
     assert high - low == pytest.approx(2 * 1.96 * seeds.std() / 20, rel=0.1)
-    assert np.isnan(estimate(statistics.mean, {"a": np.ones(1)}).low)
+
+
+def test_there_is_no_interval_where_any_game_has_one_seed():
+    one, two = np.ones(1), np.array([0.0, 4.0])
+    np.testing.assert_equal(estimate(statistics.mean, {"a": one}), (1, np.nan, np.nan))
+    np.testing.assert_equal(estimate(statistics.mean, {"a": one, "b": two}), (1.5, np.nan, np.nan))
+    assert np.isnan(estimate(statistics.improvement, {"a": two}, {"a": one}).low)
 
 
 def test_atari_5_follows_its_formula():

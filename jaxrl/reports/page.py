@@ -57,7 +57,7 @@ def _method(analysis: Analysis) -> str:
     return (
         f"{' '.join(meanings[kind] for kind in sorted(kinds))} Curves show training. Brackets and "
         "bands are 95% intervals from a bootstrap over each game's seeds (Agarwal et al. 2021). "
-        "One seed gives none, and a few give one that is too narrow."
+        "There is none where any game has only one seed, and a few give one that is too narrow."
     )
 
 

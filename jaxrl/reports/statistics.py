@@ -17,7 +17,7 @@ Scores = dict[str, np.ndarray]
 
 
 class Estimate(NamedTuple):
-    """With a 95% interval, which is NaN if no game has a second seed."""
+    """With a 95% interval, which is NaN unless every game has a second seed."""
 
     value: np.ndarray
     low: np.ndarray
@@ -29,7 +29,8 @@ def estimate(
 ) -> Estimate:
     """Draws each game's seeds again, in each group apart. Equal scores give equal intervals."""
     value = statistic(*groups)
-    if all(seeds.shape[-1] == 1 for scores in groups for seeds in scores.values()):
+    # A lone seed is drawn alike every time, as if its game had no spread.
+    if any(seeds.shape[-1] == 1 for scores in groups for seeds in scores.values()):
         return Estimate(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
     rng = np.random.default_rng(0)
 
