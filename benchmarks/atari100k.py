@@ -14,6 +14,7 @@ import queue
 import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,11 @@ from common import command, rows, summary, timed
 
 import jaxrl
 from jaxrl.config.changes import settings_digest
-from jaxrl.reports import statistics
-from jaxrl.reports.references import ATARI_100K, PUBLISHED, human_normalized
+from jaxrl.reports import figures
+from jaxrl.reports.analysis import Analysis
+from jaxrl.reports.numbers import shown
+from jaxrl.reports.references import ATARI_100K, PUBLISHED, Terms, read_references
+from jaxrl.reports.results import Reading, Result
 
 PRESET = "quick/atari100k"
 SCORES = Path(__file__).with_name("atari100k.csv")
@@ -32,9 +36,13 @@ TUNING = [
 ]
 
 
+def config_of(changes: list[str]) -> jaxrl.Config:
+    return jaxrl.load_config(PRESET, dict(word.split("=", 1) for word in changes))
+
+
 def recipe_of(changes: list[str]) -> str:
     """A digest of the settings, so that scores from before a change of the preset stay apart."""
-    config = jaxrl.load_config(PRESET, dict(word.split("=", 1) for word in changes))
+    config = config_of(changes)
     return f"{settings_digest(config, [])}-{config.total_steps}"
 
 
@@ -68,32 +76,34 @@ def train(changes: list[str], games: list[str], seeds: list[str], out: Path) -> 
             job.result()
 
 
-def table_row(name: str, scores: dict[str, list[float]]) -> str:
-    normalized = {game: human_normalized(game, np.array(x)) for game, x in scores.items()}
-    value, low, high = statistics.estimate(statistics.interquartile_mean, normalized)
-    interval = "" if np.isnan(low) else f" ({low:.2f} to {high:.2f})"
-    median, runs = statistics.median(normalized), sum(map(len, scores.values()))
-    return f"| {name} | {len(scores)} | {runs} | {value:.2f}{interval} | {median:.2f} |"
+def analysis_of(label: str, chosen: list[dict[str, str]], config: jaxrl.Config) -> Analysis:
+    """What `jaxrl report` makes of the runs' folders, without their curves."""
+    games, steps, no_curve = defaultdict(list), config.total_steps, np.zeros((0, 2))
+    for row in sorted(chosen, key=itemgetter("game", "seed")):
+        terms = Terms(row["game"], config.env.protocol, steps)
+        seed, score = int(row["seed"]), float(row["score"])
+        result = Result(SCORES, {}, seed, terms, "evaluation", score, steps, no_curve, no_curve)
+        games[row["game"]].append(result)
+    return Analysis(Reading({label: games}, []), read_references([PUBLISHED]), last=0)
 
 
-def print_table(recipe: str) -> None:
+def report(changes: list[str], figure: Path | None) -> None:
     """Seeds from 10 up are for tuning. A published row is of each game's mean over its runs."""
-    print("| Agent | Games | Runs | Interquartile mean | Median |\n| --- | --- | --- | --- | --- |")
+    config, recipe = config_of(changes), recipe_of(changes)
     own = [row for row in rows(SCORES) if row["recipe"] == recipe]
     reported = [row for row in own if int(row["seed"]) < 10]
-    for name, chosen in {
-        "jaxrl": reported,
-        "jaxrl, untuned games": [row for row in reported if row["game"] not in TUNING],
-        "jaxrl, tuning seeds": [row for row in own if row not in reported],
+    print("| Agent | Games | Runs | Interquartile mean | Median |", "| --- " * 5 + "|", sep="\n")
+    for label, chosen in {
+        PRESET: reported,
+        "Its untuned games": [row for row in reported if row["game"] not in TUNING],
+        "Its tuning seeds": [row for row in own if row not in reported],
     }.items():
-        by_agent: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for row in chosen:
-            by_agent[name][row["game"]].append(float(row["score"]))
-        for row in rows(PUBLISHED) if chosen else []:
-            if row["protocol"] == "atari100k" and row["env"] in by_agent[name]:
-                by_agent[row["agent"]][row["env"]].append(float(row["score"]))
-        for agent, scores in by_agent.items():
-            print(table_row(agent, scores))
+        for agent, results in analysis_of(label, chosen, config).aggregates:
+            runs = "" if agent.published else len(chosen)
+            scores = (shown(results[name], 2) for name in ("interquartile mean", "median"))
+            print(f"| {agent.name} | {len(agent.games)} | {runs} | {' | '.join(scores)} |")
+    if figure:
+        figures.aggregates(analysis_of(PRESET, reported, config)).savefig(figure, dpi=150)
 
 
 def main() -> None:
@@ -104,10 +114,11 @@ def main() -> None:
     parser.add_argument("--games", default="all", help="all, tuning, or a list such as Pong-v5")
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--out", type=Path, default=Path("runs/100k"))
+    parser.add_argument("--figure", type=Path, help="where to draw the aggregates")
     options = parser.parse_args()
     games = {"all": ATARI_100K, "tuning": TUNING}.get(options.games) or options.games.split(",")
     train(options.changes, games, [x for x in options.seeds.split(",") if x], options.out)
-    print_table(recipe_of(options.changes))
+    report(options.changes, options.figure)
 
 
 if __name__ == "__main__":
