@@ -80,7 +80,7 @@ def analysis_of(label: str, chosen: list[dict[str, str]], config: jaxrl.Config) 
     """What `jaxrl report` makes of the runs' folders, without their curves."""
     games, steps, no_curve = defaultdict(list), config.total_steps, np.zeros((0, 2))
     for row in sorted(chosen, key=itemgetter("game", "seed")):
-        terms = Terms(row["game"], config.env.protocol, steps)
+        terms = Terms(row["game"], dict(config.env)["protocol"], steps)
         seed, score = int(row["seed"]), float(row["score"])
         result = Result(SCORES, {}, seed, terms, "evaluation", score, steps, no_curve, no_curve)
         games[row["game"]].append(result)
