@@ -58,6 +58,10 @@ def test_every_preset_loads_and_is_listed():
     assert all(load_any_config(preset).num_updates for preset in presets())
 
 
+def test_every_preset_is_labelled_with_its_own_name():
+    assert [load_any_config(preset).label for preset in presets()] == list(presets())
+
+
 @pytest.mark.parametrize(
     "data",
     [
