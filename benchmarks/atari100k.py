@@ -87,6 +87,14 @@ def analysis_of(label: str, chosen: list[dict[str, str]], config: jaxrl.Config) 
     return Analysis(Reading({label: games}, []), read_references([PUBLISHED]), last=0)
 
 
+def means_of_games(chosen: list[dict[str, str]]) -> list[dict[str, str]]:
+    """One row a game, as papers publish them."""
+    scores = defaultdict(list)
+    for row in chosen:
+        scores[row["game"]].append(float(row["score"]))
+    return [{"game": game, "seed": "0", "score": str(np.mean(x))} for game, x in scores.items()]
+
+
 def report(changes: list[str], figure: Path | None) -> None:
     """Seeds from 10 up are for tuning. A published row is of each game's mean over its runs."""
     config, recipe = config_of(changes), recipe_of(changes)
@@ -98,10 +106,12 @@ def report(changes: list[str], figure: Path | None) -> None:
         "Its untuned games": [row for row in reported if row["game"] not in TUNING],
         "Its tuning seeds": [row for row in own if row not in reported],
     }.items():
-        for agent, results in analysis_of(label, chosen, config).aggregates:
-            runs = "" if agent.published else len(chosen)
+        runs = analysis_of(label, chosen, config).aggregates
+        means = analysis_of(f"{label}, by games' means", means_of_games(chosen), config).aggregates
+        for agent, results in [*(each for each in runs if not each[0].published), *means]:
+            count = "" if agent.published else len(chosen)
             scores = (shown(results[name], 2) for name in ("interquartile mean", "median"))
-            print(f"| {agent.name} | {len(agent.games)} | {runs} | {' | '.join(scores)} |")
+            print(f"| {agent.name} | {len(agent.games)} | {count} | {' | '.join(scores)} |")
     if figure:
         figures.aggregates(analysis_of(PRESET, reported, config)).savefig(figure, dpi=150)
 
