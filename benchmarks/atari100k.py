@@ -26,7 +26,7 @@ from jaxrl.reports import figures
 from jaxrl.reports.analysis import Analysis
 from jaxrl.reports.numbers import shown
 from jaxrl.reports.references import ATARI_100K, PUBLISHED, Terms, read_references
-from jaxrl.reports.results import Reading, Result
+from jaxrl.reports.results import Result
 
 PRESET = "quick/atari100k"
 SCORES = Path(__file__).with_name("atari100k.csv")
@@ -84,7 +84,7 @@ def analysis_of(label: str, chosen: list[dict[str, str]], config: jaxrl.Config) 
         seed, score = int(row["seed"]), float(row["score"])
         result = Result(SCORES, {}, seed, terms, "evaluation", score, steps, no_curve, no_curve)
         games[row["game"]].append(result)
-    return Analysis(Reading({label: games}, []), read_references([PUBLISHED]), last=0)
+    return Analysis({label: games}, read_references([PUBLISHED]), last=None)
 
 
 def means_of_games(chosen: list[dict[str, str]]) -> list[dict[str, str]]:

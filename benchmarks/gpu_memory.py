@@ -16,8 +16,8 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl.config import load_any_config
-from jaxrl.config.files import describe, presets
+from jaxrl.config import any_config
+from jaxrl.config.files import describe, presets, read_source
 from jaxrl.core.errors import InputError
 from jaxrl.core.settings import RunSettings
 from jaxrl.extensions.offline.config import FitConfig
@@ -65,7 +65,7 @@ def main() -> int:
     silent = []
     for name in sys.argv[1:] or presets():
         try:
-            needed = needed_bytes(load_any_config(name, {"seeds": 0}))
+            needed = needed_bytes(any_config(read_source(name), {"seeds": 0}))
         except InputError as error:  # Such as a game that is not installed.
             print(f"{name}: not measured: {error}", flush=True)
             continue

@@ -9,7 +9,7 @@ from jaxrl.agents.common.minibatches import Batch
 from jaxrl.agents.common.objectives import Learner
 from jaxrl.agents.dqn import DQNSettings
 from jaxrl.agents.ppo import PPOSettings
-from jaxrl.api import load_policy, make_env, make_train, make_trainer, run
+from jaxrl.api import load_policy, make_env, make_train, make_trainer, resume, run
 from jaxrl.config import load_config
 from jaxrl.core.registry import register
 from jaxrl.core.settings import AgentSettings, Config, EnvSettings, NetworkSettings
@@ -30,7 +30,7 @@ from jaxrl.replay.buffer import Transitions
 from jaxrl.training.evaluation import evaluate
 from jaxrl.training.policy import Policy
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Agent",
@@ -63,5 +63,6 @@ __all__ = [
     "make_train",
     "make_trainer",
     "register",
+    "resume",
     "run",
 ]

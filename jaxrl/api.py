@@ -1,19 +1,22 @@
 """The Python entry points."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from jaxrl.config import override
 from jaxrl.config.checking import env_settings
 from jaxrl.core import extension, registry
 from jaxrl.core.errors import InputError
-from jaxrl.core.settings import Config, Factory
+from jaxrl.core.settings import Config, Factory, flatten
 from jaxrl.core.types import Env
 from jaxrl.envs import from_factory
 from jaxrl.runs import launch
+from jaxrl.runs.agent_driver import Listeners
+from jaxrl.runs.code import identify
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.policies import load_policies
+from jaxrl.runs.requests import Request
 from jaxrl.runs.trainer import Train, Trainer, train_function
 from jaxrl.training.policy import Policy
 
@@ -54,7 +57,8 @@ def make_train(
     | `optimizer(config)` | An optax optimiser, with its own learning rate and schedule |
 
     The optimiser takes the place of the agent's own, with its rate, schedule and weight decay.
-    `agent.max_grad_norm` still clips the gradient first.
+    To set or sweep a key of those that it does not read is an error. `agent.max_grad_norm` still
+    clips the gradient first.
 
     `callback(metrics)` is called after each update, in order, also under `jit`. Under `vmap` it
     is called for each seed in turn.
@@ -88,17 +92,45 @@ def run(
     network: Factory | None = None,
     optimizer: Factory | None = None,
     callback: Callable[[dict[str, Any]], Any] | None = None,
+    accept_changes: bool = False,
 ) -> dict[str, Any]:
-    """Trains or resumes as `jaxrl train` does, and returns the run's summary.json.
+    """Trains as `jaxrl train` does, or goes on with the same run. Returns its summary.json.
 
     The factories are those of `make_train`. `callback(metrics)` is called after each update, and
     may return True to save and stop. With several seeds, each metric but "step" has one number
     for each.
+
+    A run goes on only with the code that it began with, and only if its environments replay
+    exactly, unless `accept_changes`.
     """
     config = _with_factories(config, env=env, agent=agent, network=network, optimizer=optimizer)
     if seeds is not None:
         config = override(config, {"seeds": seeds})
-    [folder] = launch.start(config, out, [], devices, callback)
+    request = Request(identify(config), [], accept_changes=accept_changes)
+    [folder] = launch.start(config, out, request, devices, Listeners(callback))
+    return folder.summary()
+
+
+def resume(
+    path: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    devices: int | None = None,
+    env: Factory | None = None,
+    agent: Factory | None = None,
+    network: Factory | None = None,
+    optimizer: Factory | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    accept_changes: bool = False,
+) -> dict[str, Any]:
+    """Goes on with a run's folder as `jaxrl resume` does. `overrides` may raise `total_steps`.
+
+    Pass again the factories that it was trained with. The other arguments are those of `run`.
+    """
+    RunFolder(path).record()  # A sweep's folder has no one summary.
+    factories = {"env": env, "agent": agent, "network": network, "optimizer": optimizer}
+    changes, listeners = flatten(dict(overrides or {})), Listeners(callback)
+    [folder] = launch.resume(path, changes, accept_changes, devices, listeners, **factories)
     return folder.summary()
 
 

@@ -46,6 +46,13 @@ Greedy = Annotated[bool, Option("--greedy", help="Always take the likeliest acti
 EvalSeed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the episodes.")]
 Video = Annotated[Path | None, Option(help="Record an episode as .mp4 or .gif.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+AcceptChanges = Annotated[
+    bool,
+    Option(
+        "--accept-changes",
+        help="Go on though your code was edited, or the environments do not replay exactly.",
+    ),
+]
 Devices = Annotated[int | None, Option(metavar="N", help="Spread seeds, then shards, over N.")]
 Coordinator = Annotated[str | None, Option(metavar="HOST:PORT", help="Where process 0 listens.")]
 Processes = Annotated[int | None, Option(min=1, metavar="N", help="How many share this run.")]

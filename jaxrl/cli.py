@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from jaxrl.api import load_policy
 from jaxrl.arguments import (
+    AcceptChanges,
     AsJson,
     Coordinator,
     Devices,
@@ -29,23 +30,26 @@ from jaxrl.arguments import (
     pairs,
     sweep_axes,
 )
-from jaxrl.config import load_any_config, load_config, override
+from jaxrl.config import any_config, load_config, override
 from jaxrl.config.changes import sweep_points
 from jaxrl.config.checking import read_count
 from jaxrl.config.descriptions import describe_keys
-from jaxrl.config.files import describe, presets
+from jaxrl.config.files import describe, presets, read_source
 from jaxrl.core import extension
 from jaxrl.core.errors import InputError, RunError
 from jaxrl.reports import write_report
 from jaxrl.reports.references import ScoredBy
 from jaxrl.runs import launch
+from jaxrl.runs.agent_driver import Listeners
 from jaxrl.runs.assess import assess
+from jaxrl.runs.code import identify
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import screens
 from jaxrl.runs.policies import load_policies, under_other_rules
 from jaxrl.runs.process import hosts
 from jaxrl.runs.process.command import prepare_process
 from jaxrl.runs.process.display import say
+from jaxrl.runs.requests import Request
 from jaxrl.runs.verify import verify as verify_run
 from jaxrl.suite import Grid, run_suite
 
@@ -89,8 +93,10 @@ def show(
     """Print each key that applies, with its value and its meaning."""
     if source not in presets() and (run := RunFolder(source)).path.is_dir():
         run.any_config()  # Says which plug-ins it needs.
-        source = str(run.path / "config.toml")
-    print(*describe_keys(load_any_config(source, pairs(overrides))), sep="\n")
+        settings = run.source()
+    else:
+        settings = read_source(source)
+    print(*describe_keys(any_config(settings, pairs(overrides))), sep="\n")
 
 
 @app.command()
@@ -103,6 +109,7 @@ def train(
         list[str] | None, Option(metavar="KEY=A,B", help="Train each value of a float at once.")
     ] = None,
     plugin: Plugins = None,
+    accept_changes: AcceptChanges = False,
     devices: Devices = None,
     coordinator: Coordinator = None,
     num_processes: Processes = None,
@@ -112,8 +119,9 @@ def train(
     """Train an agent, or go on with the run that this same command began."""
     config = load_config(source, pairs(overrides) | ({} if seeds is None else {"seeds": seeds}))
     points = sweep_points(config, sweep_axes(sweep))
+    request = Request(identify(config), points, accept_changes=accept_changes)
     hosts.connect(coordinator, num_processes, process_id, slurm)
-    _summarize(launch.start(config, out, points, devices))
+    _summarize(launch.start(config, out, request, devices, Listeners()))
 
 
 @app.command()
@@ -121,6 +129,7 @@ def resume(
     folder: Folder,
     overrides: Overrides = None,
     plugin: Plugins = None,
+    accept_changes: AcceptChanges = False,
     devices: Devices = None,
     coordinator: Coordinator = None,
     num_processes: Processes = None,
@@ -131,9 +140,9 @@ def resume(
     if kind := RunFolder(folder).other_kind():
         if devices or coordinator or num_processes or process_id or slurm:
             raise InputError(f"{folder} holds {kind.noun}, which runs on one device")
-        return kind.resume(folder, pairs(overrides))
+        return kind.resume(folder, pairs(overrides), accept_changes)
     hosts.connect(coordinator, num_processes, process_id, slurm)
-    _summarize(launch.resume(folder, pairs(overrides), devices))
+    _summarize(launch.resume(folder, pairs(overrides), accept_changes, devices, Listeners()))
 
 
 @app.command("eval")
@@ -216,9 +225,10 @@ def suite(
     part: Annotated[str, Option(metavar="I/N", help="Every Nth run, from the Ith.")] = "0/1",
     listed: Annotated[bool, Option("--list", help="Print the runs, and train none.")] = False,
     plugin: Plugins = None,
+    accept_changes: AcceptChanges = False,
 ) -> None:
     """Train every preset on every game and seed, or go on with that."""
-    grid = Grid(words, games, seeds, sweep or (), plugin or ())
+    grid = Grid(words, games, seeds, sweep or (), plugin or (), accept_changes)
     if status := run_suite(grid, out, part, jobs, listed):
         raise typer.Exit(status)
 
@@ -229,9 +239,12 @@ def report(
     out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")],
     score: Annotated[
         ScoredBy | None,
-        Option(help="By default evaluation on Atari 100k and Procgen, and otherwise training."),
+        Option(help="By default evaluation on Atari 100k and Procgen, or with such a target."),
     ] = None,
-    last: Annotated[int, Option(min=1, metavar="N", help="A score's training episodes.")] = 100,
+    last: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="A score's training episodes; by default the last tenth."),
+    ] = None,
     baselines: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A CSV file of more scores to show.")
     ] = None,

@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import jaxrl
 from jaxrl.cli import main
 from jaxrl.config import other_kind
-from jaxrl.config.files import presets, read_layers
+from jaxrl.config.files import presets, read_source
 from jaxrl.envs.host.pools import task_ids
 from jaxrl.runs.devices.replicas import Replicas
 from jaxrl.runs.storage.arrays import to_arrays
@@ -66,7 +66,7 @@ def slow(*case):
 
 
 def agent_presets():
-    return [name for name in presets() if not other_kind(read_layers(name)[1])]
+    return [name for name in presets() if not other_kind(read_source(name).layers)]
 
 
 def skip_without_qt(id):

@@ -43,8 +43,8 @@ OWN_SETTINGS = {
 }
 
 
-def config_for(agent, **settings):
-    """Dots in keys are written as double underscores."""
+def config_for(agent, without=(), **settings):
+    """Dots in keys are written as double underscores. `without` are keys to leave unset."""
     overrides = {
         "total_steps": 80_000,
         "env.num_envs": 16,
@@ -54,7 +54,10 @@ def config_for(agent, **settings):
         "network.hidden_sizes": 16,
     }
     changes = {key.replace("__", "."): value for key, value in settings.items()}
-    return jaxrl.load_config(PRESETS[agent], overrides | OWN_SETTINGS[agent] | changes)
+    overrides |= OWN_SETTINGS[agent] | changes
+    return jaxrl.load_config(
+        PRESETS[agent], {k: x for k, x in overrides.items() if k not in without}
+    )
 
 
 def trained_state(config, env):

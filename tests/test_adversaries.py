@@ -13,6 +13,7 @@ from helpers import cli, fingerprints, identical, signal_in_update
 import jaxrl
 from jaxrl.core.errors import InputError
 from jaxrl.extensions.offline.adversary import Critic, spectrally_normalized
+from jaxrl.extensions.offline.data.images import read_images
 from jaxrl.extensions.offline.models.distances import frechet_distance, sliced_distance
 
 KEY = jax.random.key(0)
@@ -62,6 +63,25 @@ def test_the_frechet_distance_is_the_formulas():
     assert frechet_distance(first[:3], first[:3], np.asarray) == pytest.approx(0, abs=1e-9)
     with pytest.raises(InputError, match="a row of finite numbers for each of 64"):
         frechet_distance(first, second, np.sum)
+
+
+@pytest.mark.parametrize(
+    ("dark", "bright", "dtype"),
+    [(0, 1, bool), (0, 1, np.uint8), (-0.01, 1.001, np.float32), (0, 255.3, float), (0, 255, int)],
+)
+def test_images_on_either_scale_are_black_and_white(dark, bright, dtype, tmp_path):
+    pattern = np.eye(4)[None, ..., None].repeat(10, 0)
+    np.savez(tmp_path / "x.npz", np.where(pattern, bright, dark).astype(dtype))
+    assert np.array_equal(read_images(tmp_path / "x.npz"), 255 * pattern)
+
+
+def test_images_on_another_scale_or_in_a_damaged_file_are_refused(tmp_path):
+    np.savez_compressed(path := tmp_path / "x.npz", np.arange(1600).reshape(-1, 4, 4) % 17)
+    with pytest.raises(InputError, match="from 0 to 16"):
+        read_images(path)
+    path.write_bytes(path.read_bytes()[:70] + bytes(20) + path.read_bytes()[90:])
+    with pytest.raises(InputError, match=r"x\.npz"):
+        read_images(path)
 
 
 def test_a_feature_network_that_is_not_installed_is_named_before_the_fit(tmp_path, monkeypatch):

@@ -4,8 +4,9 @@ import pytest
 from helpers import identical, play, random_actions
 
 import jaxrl
-from jaxrl.envs import atari, build_env
+from jaxrl.envs import atari
 from jaxrl.envs.host.pools import task_ids
+from jaxrl.runs.policies import under_other_rules
 from jaxrl.training.episodes import keep_score, new_tally
 
 
@@ -81,13 +82,8 @@ def test_frames_are_stacked_oldest_first_and_the_screen_is_in_colour():
     env.close(state)
 
 
-def evaluation_env(id, **settings):
-    config = jaxrl.load_config("ppo/atari", {"env": {"id": id, "num_envs": 1, **settings}})
-    return build_env(config.replace({"env": config.env.for_evaluation()}))
-
-
-def test_evaluation_counts_the_points_that_are_won_between_lives():
-    env = evaluation_env("Centipede", observation="ram")
+def test_the_points_that_are_won_between_lives_count():
+    env = jaxrl.make_env("Centipede", observation="ram")
     steps = steps_of(env, random_actions(env, 1500))
     _, episodes = jax.lax.scan(keep_score, new_tally(1), steps)
     end = np.flatnonzero(episodes.finished)[0]
@@ -98,11 +94,28 @@ def test_evaluation_counts_the_points_that_are_won_between_lives():
 
 @pytest.mark.parametrize(("protocol", "ends"), [("classic", True), ("atari100k", False)])
 def test_only_the_classic_protocol_serves_for_a_player_who_never_fires(protocol, ends):
-    env = evaluation_env("Breakout", protocol=protocol, observation="ram")
+    env = jaxrl.make_env("Breakout", protocol=protocol, observation="ram")
     assert steps_of(env, np.zeros((300, 1), int)).info["game_over"].any() == ends
 
 
-def test_a_game_whose_screen_is_cropped_is_named():
-    with pytest.warns(UserWarning, match="crops the screen of KingKong"):
+def test_a_game_that_ends_between_lives_is_not_joined_to_the_next():
+    env = jaxrl.make_env("RoadRunner", 4, observation="ram", protocol="atari100k")
+    steps = steps_of(env, random_actions(env, 1500))
+    gained = np.diff((steps.obs[..., 68] & 7).astype(int), axis=0) > 0  # Its spare lives.
+    assert gained.sum() > 10
+    assert steps.info["game_over"][:-1][gained & steps.first[1:]].all()
+
+
+def test_a_policy_never_presses_other_buttons_than_it_learned():
+    config = jaxrl.load_config("ppo/pong-ram", {"env.id": "Breakout", "env.actions": "0,2,3"})
+    assert under_other_rules(config, {"env.noop_max": "1"}).env.noop_max == 1
+    for changes in ({"env.full_action_space": "true"}, {"env.actions": "0,3,2"}):
+        with pytest.raises(ValueError, match="it knows the actions"):
+            under_other_rules(config, changes)
+
+
+def test_the_pixels_of_a_game_whose_screen_is_cropped_are_refused():
+    with pytest.raises(ValueError, match="crops the screen of KingKong"):
         jaxrl.make_env("KingKong")
+    assert jaxrl.make_env("KingKong", observation="ram").observation_spec == atari.RAM
     assert {f"{game}-v5" for game in atari.TALL + atari.WITHOUT_FIRE} <= {*task_ids("atari")}

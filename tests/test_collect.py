@@ -81,7 +81,7 @@ def test_a_stopped_collection_goes_on_to_the_same_data(poles, tmp_path):
     with mock.patch.object(Dataset, "write_shard", write_and_signal):
         result = cli("collect", "random", "env.id=CartPole-v1", "--steps", 1600, "--out", out)
     assert result.status == 143
-    with pytest.warns(UserWarning, match="only 800 of 1,600"):
+    with pytest.raises(ValueError, match="only 800 of 1,600"):
         Dataset(out).checked_manifest()
     assert contents(record(out, "random", "env.id=CartPole-v1")) == contents(poles)
 

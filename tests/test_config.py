@@ -1,19 +1,23 @@
+import contextlib
 import copy
 import os
 import pickle
 import tempfile
+import tomllib
 from pathlib import Path
+from random import Random
 
 import jax
 import pytest
 from helpers import agent_presets, cli, skip_without_qt
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.config import determinism, load_any_config
-from jaxrl.config.files import presets, to_toml
+from jaxrl.config import any_config, determinism
+from jaxrl.config.files import Source, presets, read_source, to_toml
 from jaxrl.core.errors import InputError
+from jaxrl.core.settings import flatten
 from jaxrl.runs.devices.replicas import Replicas
 
 FILE = """\
@@ -55,11 +59,11 @@ def test_every_preset_loads_and_is_listed():
     lines = cli("list").out.splitlines()
     assert [line.split()[0] for line in lines] == list(presets())
     assert all(line.endswith(".") for line in lines)
-    assert all(load_any_config(preset).num_updates for preset in presets())
+    assert all(any_config(read_source(preset)).num_updates for preset in presets())
 
 
 def test_every_preset_is_labelled_with_its_own_name():
-    assert [load_any_config(preset).label for preset in presets()] == list(presets())
+    assert [any_config(read_source(preset)).label for preset in presets()] == list(presets())
 
 
 @pytest.mark.parametrize(
@@ -88,6 +92,10 @@ def test_a_file_is_read_as_people_save_it(data, tmp_path):
         ("PongNoFrameskip-v4", "Pong-v5"),
         ("space_invaders", "SpaceInvaders-v5"),
         ("cartpole", "CartPole-v1"),
+        ("Ms. Pac-Man", "MsPacman-v5"),
+        ("Q*bert", "Qbert-v5"),
+        ("Montezuma's Revenge", "MontezumaRevenge-v5"),
+        ("Up and Down", "UpNDown-v5"),
     ],
 )
 def test_a_game_is_found_by_its_usual_names(name, id):
@@ -141,12 +149,13 @@ def test_deterministic_sets_the_gpu_flags_before_jax_starts(wanted, monkeypatch)
     assert os.environ["XLA_FLAGS"] == "--xla_gpu_autotune_level=2" + added
 
 
-def test_deterministic_warns_once_a_gpu_has_started_without_it(monkeypatch):
+def test_training_is_refused_once_a_gpu_has_started_without_the_flags(monkeypatch):
     jax.devices()
     monkeypatch.delenv("XLA_FLAGS", raising=False)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    with pytest.warns(UserWarning, match="already started"):
-        jaxrl.load_config("ppo/pong")
+    config = jaxrl.load_config("ppo/pong")
+    with pytest.raises(InputError, match="already started"):
+        jaxrl.make_train(config)
 
 
 def test_a_config_is_plain_data():
@@ -197,6 +206,35 @@ def test_any_valid_config_survives_being_written_and_read(preset, overrides):
     config = jaxrl.load_config(preset, overrides)
     with tempfile.TemporaryDirectory() as folder:
         assert read(Path(folder), to_toml(config)).flat() == config.flat()
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(sorted(presets())), st.integers().map(Random))
+def test_a_config_with_any_keys_changed_survives_being_written_and_read(preset, random):
+    """Each key tries an odd value in turn, and keeps it if the config is still valid."""
+    source = read_source(preset)
+    changes = {"data": "pictures.npz"} if "data" in any_config(source).flat() else {}
+    config = any_config(source, changes)
+    keys = sorted(config.flat())
+    for key in random.sample(keys, min(len(keys), 12)):
+        for value in random.sample([None, "none", 0, 1, 2, 0.1 + 0.2, True, False, "a,é"], 4):
+            with contextlib.suppress(InputError):
+                config = any_config(source, changes | {key: value})
+                changes[key] = value
+                break
+    read_back = any_config(Source("", [flatten(tomllib.loads(to_toml(config)))], {}))
+    assert read_back.flat() == config.flat()
+
+
+def test_a_plug_ins_key_can_be_unset_and_stays_so(tmp_path):
+    class Settings(jaxrl.PPOSettings):
+        limit: float | None = 1.0
+        """May be unset."""
+
+    jaxrl.register("agent", "limited", Settings)(lambda *given: jaxrl.make_agent(*given))
+    unset = {"agent.name": "limited", "agent.limit": "none", "agent.max_grad_norm": None}
+    stored = read(tmp_path, to_toml(jaxrl.load_config("ppo/cartpole", unset))).agent
+    assert (stored.limit, stored.max_grad_norm) == (None, None)
 
 
 ODD_TEXTS = ["", "0", "-1", "1", "3", "0.5", "1e400", "nan", "true", "none", "9" * 30, "[1,", "2,2"]

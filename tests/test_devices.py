@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import shutil
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import jax
 import numpy as np
@@ -111,6 +112,22 @@ def test_each_device_takes_a_share_of_the_batch_and_all_stay_alike(preset, setti
     assert alike
     assert "f32[11,8]" in program
     assert "f32[44,8]" not in program
+
+
+def batch_that_a_loss_sees(preset, settings):
+    def loss(learner, batch):
+        sizes.add(batch.reward.size)
+        return {"loss": batch.reward}
+
+    config, sizes = jaxrl.load_config(preset, settings | {"shards": 4}), set()
+    Replicas(config.with_factories(agent=partial(jaxrl.make_agent, loss=loss)), [], 4)
+    return sizes
+
+
+@pytest.mark.slow
+def test_a_users_loss_sees_its_whole_minibatch_on_every_device(there):
+    assert there(batch_that_a_loss_sees, "dqn/cartpole", REPLAY) == {16}
+    assert there(batch_that_a_loss_sees, "ppo/cartpole", SMALL) == {32}
 
 
 @pytest.mark.parametrize(

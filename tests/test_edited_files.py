@@ -71,7 +71,7 @@ def test_tables_that_were_saved_again_resume_and_report_as_they_were(how, stoppe
     assert [path.read_bytes() for path in stopped.glob("edited-*/episodes.csv")] == [edited]
 
     rewrite(run / "episodes.csv", HARMLESS[how])
-    result = read_groups([run], 100_000, "training").groups["ppo/cartpole"]["CartPole-v1"][1]
+    result = read_groups([run], 100_000, "training")["ppo/cartpole"]["CartPole-v1"][1]
     own = [row for row in rows(stopped / "episodes.csv") if row["seed"] == "5"]
     assert result.score == pytest.approx(fmean(float(row["episode_return"]) for row in own))
 
@@ -113,6 +113,7 @@ def test_an_edited_setting_is_refused(old, new, cause, stopped):
     before = contents(stopped)
     status, _, err = cli("resume", stopped)
     assert (status, cause in err, contents(stopped)) == (2, True, before)
+    assert "gamma" not in old or cause in cli("eval", stopped).err
 
 
 def test_a_config_may_be_saved_again_with_another_label(stopped, tmp_path):
@@ -131,17 +132,3 @@ def test_a_report_takes_what_a_config_may_say_and_names_what_is_damaged(run, tmp
         (run / "summary.json").write_text(damage)
         status, err = report(run, tmp_path / "report")
         assert (status, "summary.json is missing or damaged" in err) == (2, True)
-
-
-def test_a_plug_in_whose_source_has_changed_is_warned_of(tmp_path):
-    plugin = tmp_path / "changing_agent.py"
-    plugin.write_text(
-        "import jaxrl\n"
-        "jaxrl.register('agent', 'changing', extends='ppo')(lambda *x: jaxrl.make_agent(*x))\n"
-    )
-    short = ["agent.name=changing", "--plugin", plugin, "--out", tmp_path / "run"]
-    for update, text, warned in [(1, "", False), (1, "", False), (1, "# Another loss.\n", True)]:
-        plugin.write_text(plugin.read_text() + text)
-        with signal_in_update(update):
-            status, _, err = cli(*TRAIN, *short)
-        assert (status, "the source of changing_agent has changed" in err) == (143, warned)

@@ -1,5 +1,7 @@
 """One suite over every kind of environment, then the bridge's own promises."""
 
+import subprocess
+import sys
 from functools import partial
 
 import corridor  # noqa: F401 (registers it)
@@ -12,6 +14,7 @@ from helpers import identical, keys, play, random_actions, skip_without_qt
 
 import jaxrl
 from jaxrl.core.registry import components
+from jaxrl.envs import atari, control
 from jaxrl.envs.host import emulators, handles
 from jaxrl.runs.storage.arrays import to_arrays
 from jaxrl.runs.storage.states import as_snapshot
@@ -169,11 +172,11 @@ def test_wrong_actions_are_refused_and_leave_the_state_usable(actions, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:envpool crops")
 @pytest.mark.parametrize("id", [id for id, x in components["env"].items() if not x.plugin])
 def test_every_id_resets_and_steps(id):
     skip_without_qt(id)
-    env = jaxrl.make_env(id, 3 if id in ("Spread", "Explore") else 1)
+    tall = {"cropped": True} if id.removesuffix("-v5") in atari.TALL else {}
+    env = jaxrl.make_env(id, 3 if id in ("Spread", "Explore") else 1, **tall)
     state, timestep = env.reset(KEY)
     for action in random_actions(env, 3):
         state, timestep = env.step(state, action)
@@ -181,3 +184,14 @@ def test_every_id_resets_and_steps(id):
     specs = jax.tree.map(lambda x: jaxrl.ArraySpec(x.shape[1:], x.dtype), timestep.obs)
     assert specs == env.observation_spec
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(timestep))
+
+
+@pytest.mark.slow
+def test_mujoco_is_said_to_render_wherever_envpool_can():
+    direct = (
+        "import jaxrl, envpool; p = envpool.make_gymnasium('Hopper-v4', render_mode='rgb_array')"
+    )
+    drawn = subprocess.run([sys.executable, "-c", f"{direct}; p.reset(); p.render()"])
+    if drawn.returncode:
+        pytest.skip("MuJoCo needs Mesa's EGL")
+    assert control._mujoco_renders()

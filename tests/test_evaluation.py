@@ -27,7 +27,7 @@ def test_finished_games_rest_and_the_scores_are_the_same(game, episodes, emulate
     def play(shown):
         def act(weights, memory, timestep, key):
             actions = series.env.action_spec.n
-            return jax.random.randint(key, timestep.first.shape, 0, actions), memory
+            return jax.random.randint(key, timestep.first.shape, 0, actions), memory, None
 
         emulated.clear()
         series = Series(lambda games: jaxrl.make_env(game, games), act, episodes, 1000, shown)

@@ -52,10 +52,12 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, unfinished, f
     assert outcome(unfinished) == outcome(finished_run)
 
 
-def test_eval_falls_back_too(unfinished):
-    shutil.rmtree(unfinished / "checkpoints" / "2048" / "policy")
-    with pytest.warns(UserWarning, match="damaged"):
-        assert jaxrl.load_policy(unfinished).step == 1536
+@pytest.mark.parametrize(("damage", "which"), [("policy", "latest"), ("checkpoint.json", "best")])
+def test_no_other_policy_stands_in_for_a_damaged_one(damage, which, unfinished):
+    (unfinished / "checkpoints" / "2048" / damage).rename(unfinished / "elsewhere")
+    with pytest.raises(ValueError, match="2048 is damaged"):
+        jaxrl.load_policy(unfinished, checkpoint=which)
+    assert jaxrl.load_policy(unfinished, checkpoint=1536).step == 1536
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,8 @@ def test_a_finished_fit_is_left_alone_or_made_longer(pong, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "fit")
     assert "nothing to do" in fit(pong, out).err
     assert contents(out) == contents(finished)
-    assert "resuming from step 500" in fit(pong, out, "total_steps=600").err
+    assert "only resume extends" in fit(pong, out, "total_steps=600").err
+    assert "resuming from step 500" in cli("resume", out, "total_steps=600").err
     assert summary(out)["steps"] == 600
 
 
@@ -137,7 +138,7 @@ def test_spoilt_data_is_refused_by_the_files_name(spoil, pong, breakout, tmp_pat
 @pytest.mark.slow
 def test_other_data_than_a_fit_began_with_is_refused(finished, tmp_path):
     other, before = record(tmp_path / "data", "Pong", "--seed", 1), contents(finished)
-    status, _, err = fit(other, finished, "total_steps=600")
+    status, _, err = cli("resume", finished, f"data={other}", "total_steps=600")
     assert (status, contents(finished)) == (2, before)
     assert f"{other / 'shard-000000.npz'} differs" in err
 

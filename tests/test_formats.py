@@ -11,6 +11,7 @@ from common import command, rows, summary
 from helpers import cli, fingerprints
 
 import jaxrl
+from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.storage.arrays import fingerprint
 from jaxrl.runs.storage.checkpoints import FORMAT
 
@@ -21,6 +22,9 @@ FIXTURES = Path(__file__).parent / "stored_runs"
 RUNS = {
     "format-1": "inner",  # PPO with an LSTM on Breakout's RAM.
     "format-1-replay": "online",  # Rainbow on Breakout, with a ring that has gone round.
+    "format-1-quick": "average",  # The quick agent on Breakout, with a lag and an evaluation.
+    "format-1-unclipped": None,  # PPO on Centipede, whose agent.max_grad_norm is unset.
+    "format-2": None,  # The same.
 }
 
 
@@ -35,9 +39,9 @@ def test_every_format_has_a_stored_run():
 
 def test_a_stored_run_evaluates(stored):
     for seed, expected in fingerprints(stored).items():
-        assert (
-            fingerprint(jaxrl.load_policy(stored, int(seed)).params[RUNS[stored.name]]) == expected
-        )
+        params, part = jaxrl.load_policy(stored, int(seed)).params, RUNS[stored.name]
+        # The quick agent's policy is an average of the weights that the fingerprint is of.
+        assert (fingerprint(params[part] if part else params) == expected) == (part != "average")
     status, out, _ = cli("eval", stored, "--episodes", 1, "--json")
     assert status == 0
     assert json.loads(out)["seeds"].keys() == {"0", "1"}
@@ -56,8 +60,20 @@ def test_a_stored_run_resumes(stored):
     assert rows(stored / "episodes.csv")[: len(episodes)] == episodes
 
 
+def test_a_stored_run_keeps_the_behaviour_that_it_had(tmp_path):
+    run = shutil.copytree(FIXTURES / "format-1-unclipped", tmp_path / "run")
+    for format in (1, FORMAT):
+        config = RunFolder(run).config()
+        assert RunFolder(run).record().format == format
+        assert (config.agent.max_grad_norm, config.eval_max_steps) == (None, None)
+        assert config.env.envpool_lives
+        jaxrl.resume(run, callback=lambda metrics: True)
+    assert not RunFolder(FIXTURES / "format-2").config().env.envpool_lives
+
+
 @pytest.mark.parametrize("pattern", ["run.json", "checkpoints/*/checkpoint.json"])
-def test_a_newer_format_is_refused_by_name(pattern, stored):
+def test_a_newer_format_is_refused_by_name(pattern, tmp_path):
+    stored = shutil.copytree(FIXTURES / "format-2", tmp_path / "run")
     for path in stored.glob(pattern):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": FORMAT + 1}))
     for verb in ("eval", "resume"):

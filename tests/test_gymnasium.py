@@ -1,3 +1,4 @@
+import functools
 import os
 import traceback
 
@@ -8,12 +9,13 @@ import numpy as np
 import psutil
 import pytest
 from common import summary
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 from helpers import cli, fingerprints, identical, play, random_actions, slow, small_config
 
 import jaxrl
 from jaxrl.envs import build_env
 from jaxrl.networks.distributions import to_action
+from jaxrl.training.episodes import keep_score, new_tally
 
 KEY = jax.random.key(0)
 
@@ -104,13 +106,83 @@ def test_an_exception_keeps_its_traceback_and_the_run_resumes(processes, tmp_pat
 
 
 @pytest.mark.slow
-def test_resuming_says_when_an_environment_does_not_replay(tmp_path):
-    def run(steps):
-        return jaxrl.run(small_config(total_steps=steps), out=tmp_path, env=lambda: Odd(noisy=True))
+def test_an_environment_that_does_not_replay_resumes_only_if_that_is_accepted(tmp_path):
+    def env():
+        return Odd(noisy=True)
 
-    run(128)
+    jaxrl.run(small_config(total_steps=256), out=tmp_path, env=env, callback=lambda _: True)
+    with pytest.raises(ValueError, match=r"did not replay exactly.*--accept-changes"):
+        jaxrl.resume(tmp_path, env=env)
     with pytest.warns(UserWarning, match="did not replay exactly"):
-        assert run(256)["status"] == "finished"
+        assert jaxrl.resume(tmp_path, env=env, accept_changes=True)["status"] == "finished"
+
+
+def first_steps(factory):
+    env = build_env(small_config().with_factories(env=factory))
+    state, _ = env.reset(KEY)
+    try:
+        return env.step(state, np.zeros(4, int))[1]
+    finally:
+        env.close(state)
+
+
+def pole(*wrappers):
+    return lambda: functools.reduce(lambda env, f: f(env), wrappers, gymnasium.make("CartPole-v1"))
+
+
+def halved(env):
+    return wrappers.TransformReward(env, lambda reward: reward / 2)
+
+
+@pytest.mark.parametrize(
+    ("around", "paid", "score"),
+    [
+        ([halved, halved], 0.25, 1),
+        ([halved, wrappers.RecordEpisodeStatistics, halved], 0.25, 0.5),
+        ([halved, wrappers.RecordEpisodeStatistics], 0.5, 0.5),
+    ],
+)
+def test_a_wrapper_changes_what_the_learner_is_paid_and_not_the_score(around, paid, score):
+    timestep = first_steps(pole(*around))
+    assert timestep.reward.tolist() == [paid] * 4
+    assert keep_score(new_tally(4), timestep)[0].score.tolist() == [score] * 4
+
+
+def showing(space, obs, reward=0.0):
+    class Showing(gymnasium.Env):
+        observation_space, action_space = space, spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return space.sample(), {}
+
+        def step(self, action):
+            return obs, reward, False, False, {}
+
+    return Showing
+
+
+ONLY_ONE, BYTES = Odd(), spaces.Box(0, 255, (1,), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("factory", "cause"),
+    [
+        (lambda: wrappers.TimeLimit(ONLY_ONE, 5), "the same Odd twice"),
+        (pole(wrappers.NormalizeObservation, halved), "network.normalize_observations"),
+        (pole(wrappers.NormalizeReward), "agent.normalize_rewards"),
+        (showing(BYTES, [0.5]), "do not fit its space of uint8"),
+        (showing(BYTES, [300]), "do not fit its space of uint8"),
+        (showing(spaces.Discrete(3), -1), "not in its space"),
+        (showing(spaces.Tuple([spaces.Discrete(3), BYTES]), (1.5, [1])), "not in its space"),
+        (showing(spaces.MultiBinary(2), [0, 2]), "not in its space"),
+        (showing(spaces.Dict(x=BYTES), {}), "lacks 'x'"),
+        (showing(spaces.Box(0, 1, (1,)), [np.nan]), "observation that is not finite"),
+        (showing(BYTES, [1], np.inf), "reward that is not finite"),
+    ],
+)
+def test_an_environment_that_would_be_misread_is_refused(factory, cause):
+    with pytest.raises(ValueError, match=cause):
+        first_steps(factory)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_the_core_names_no_key_or_class_of_an_extension():
 
 
 def test_a_config_holds_nothing_that_was_loaded():
-    assert extension.extended(Config).__private_attributes__.keys() == {"_factories", "_source"}
+    assert extension.extended(Config).__private_attributes__.keys() == {"_factories", "_origin"}
 
 
 def test_every_key_has_a_description_that_help_prints():

@@ -129,6 +129,20 @@ def test_under_vmap_seeds_are_initialised_in_turn():
     chex.assert_trees_all_close(second, jax.jit(init)(jax.random.key(1)), atol=1e-6)
 
 
-def test_images_with_their_channels_first_are_warned_of():
-    with pytest.warns(UserWarning, match="sees 84 channels of 4x84"):
-        jax.eval_shape(network_for((4, 84, 84), np.uint8, torso="impala").init, jax.random.key(0))
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((12, 12, 4), (2, 0, 1)),
+        ((12, 14, 3), (2, 0, 1)),
+        ((12, 12, 3, 4), (3, 0, 1, 2)),
+        ((12, 12, 3, 4), (3, 2, 0, 1)),
+    ],
+)
+def test_images_with_their_channels_first_are_seen_as_the_same_pictures(shape, axes):
+    def features(image):
+        network = network_for(image.shape, torso="small", features=4)
+        params, first = network.init(jax.random.key(0)), jnp.ones((1, 1), bool)
+        return network.apply(params, {}, image[None, None], first)[0]["features"]
+
+    image, features = normal(*shape), jax.jit(features)
+    np.testing.assert_allclose(features(image.transpose(axes)), features(image), atol=1e-5)

@@ -90,7 +90,9 @@ def test_micro_batches_add_up_to_the_whole_gradient(monkeypatch):
         sizes.append(part.valid.size)
         return {"loss": params["weight"] ** 2 * part.obs.sum((2, 3, 4))}
 
-    gradient, means = micro_batches.mean_gradient(terms, {"weight": jnp.array(3.0)}, rows, KEY)
+    gradient, means = micro_batches.mean_gradient(
+        terms, {"weight": jnp.array(3.0)}, rows, KEY, True
+    )
     mean = obs.sum((2, 3, 4))[valid].mean()
     assert sizes == [micro_batches.MICRO_BATCH_IMAGES]
     np.testing.assert_allclose([gradient["weight"], means["loss"]], [6 * mean, 9 * mean], rtol=1e-5)

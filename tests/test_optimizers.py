@@ -24,13 +24,13 @@ from jaxrl.agents.common.optimizers import make_optimizer
 )
 def test_a_schedule_has_its_shape(settings, shares):
     config = small_config(total_steps=1024, agent=settings)
-    rates = make_optimizer(config).schedule(jnp.array([0, 256, 512, 1024]))
+    rates = make_optimizer(config, list).schedule(jnp.array([0, 256, 512, 1024]))
     np.testing.assert_allclose(rates / config.agent.learning_rate, shares, atol=1e-6)
 
 
 def test_with_replay_the_warm_up_begins_when_learning_does():
     config = jaxrl.load_config("dqn/atari", {"agent.warmup_steps": 400})
-    rates = make_optimizer(config).schedule(100_000 - 4 + jnp.array([-100, 100, 400]))
+    rates = make_optimizer(config, list).schedule(100_000 - 4 + jnp.array([-100, 100, 400]))
     np.testing.assert_allclose(rates, [0, 0.25e-4, 1e-4], rtol=1e-6)
 
 
@@ -38,7 +38,7 @@ def test_weight_decay_is_adamws_on_the_kernels():
     config = small_config(agent={"weight_decay": 0.5, "max_grad_norm": None})
     params = {"kernel": jnp.array([1.0, -2]), "bias": jnp.array([3.0])}
     grads = {"kernel": jnp.array([0.1, 0.3]), "bias": jnp.array([-0.2])}
-    ours = make_optimizer(config, optax.scale_by_adam())
+    ours = make_optimizer(config, lambda: [optax.scale_by_adam()])
     theirs = optax.adamw(1e-3, weight_decay=0.5, mask={"kernel": True, "bias": False})
     expected = optax.apply_updates(params, theirs.update(grads, theirs.init(params), params)[0])
     stepped, _ = ours.step(params, ours.init(params), grads, jnp.int32(0))
@@ -54,7 +54,8 @@ def test_the_users_optimiser_is_the_only_one_and_leaves_the_statistics_alone(age
         optax.scale_by_schedule(lambda count: count == 0),
     )
     env = probes.match_the_cue if agent in DISCRETE else probes.aim
-    config = config_for(agent, network__normalize_observations=True)
+    rates = {f"agent.{x}learning_rate" for x in ("", "critic_", "anneal_")}
+    config = config_for(agent, without=rates, network__normalize_observations=True)
     trainer = jaxrl.make_trainer(config, env=env, optimizer=lambda config: halving)
     before = trainer.init(KEY)
     after, metrics = trainer.update(before)

@@ -11,6 +11,7 @@ from helpers import fingerprints, keys, small_config
 from learners import KEY
 
 import jaxrl
+from jaxrl.training import evaluation
 
 
 def untrained(preset, **overrides):
@@ -135,7 +136,34 @@ def test_an_endless_episode_is_cut_with_a_warning():
     np.testing.assert_array_equal(traced, [5, np.nan] * 9)
 
 
-def test_a_reward_that_is_no_number_gives_no_score():
-    trainer = jaxrl.make_trainer(small_config(), env=probes.probe(1, lambda *_: np.nan))
-    with pytest.raises(ValueError, match="not finite"):
+def test_an_endless_episode_without_a_limit_gives_no_score(monkeypatch):
+    monkeypatch.setattr(evaluation, "ENDLESS", 7)
+    trainer = jaxrl.make_trainer(small_config(), env=probes.probe(99, lambda *_: 1.0))
+    with pytest.raises(ValueError, match="set eval_max_steps"):
         jaxrl.evaluate(trainer.policy(trainer.init(KEY)))
+
+
+def blind_at_the_second_step(settings):
+    env = probes.probe(3, lambda *_: 1.0)(settings)
+
+    def step(state, action):
+        state, timestep = env.step(state, action)
+        return state, timestep._replace(obs=timestep.obs / (1 - timestep.obs[:, 2:3]))
+
+    return env._replace(step=step)
+
+
+@pytest.mark.parametrize(
+    ("env", "weights"),
+    [
+        (probes.probe(1, lambda *_: np.nan), 1),
+        (blind_at_the_second_step, 1),
+        (probes.late_reward, np.nan),
+    ],
+)
+def test_a_number_that_is_not_finite_gives_no_score(env, weights):
+    trainer = jaxrl.make_trainer(small_config(), env=env)
+    policy = jax.tree.map(lambda x: x * weights, trainer.policy(trainer.init(KEY)))
+    with pytest.raises(ValueError, match="not finite"):
+        jaxrl.evaluate(policy)
+    assert np.isnan(jax.jit(jaxrl.evaluate)(policy)).all()

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 
 import imageio.v3 as imageio
 import numpy as np
@@ -13,20 +14,25 @@ from jaxrl.config.files import to_toml
 from jaxrl.reports import figures, statistics
 from jaxrl.reports.analysis import Analysis
 from jaxrl.reports.curves import aggregate_curve, mean_curve
+from jaxrl.reports.latex_text import literal
 from jaxrl.reports.references import ATARI_5, BASELINES
 from jaxrl.reports.results import read_groups
 from jaxrl.reports.statistics import estimate
+from jaxrl.runs.storage.checkpoints import FORMAT
 
 RNG = np.random.default_rng
 
 
-def write_run(folder, returns, status="finished", steps=1000, evaluations=(), **settings):
+def write_run(
+    folder, returns, status="finished", steps=1000, evaluations=(), record=(), **settings
+):
     """A run's folder with these returns for each seed, an episode every 100 steps."""
     settings = {key.replace("__", "."): value for key, value in settings.items()}
     config = jaxrl.load_config("ppo/atari", {"seeds": [*returns], "total_steps": 1000} | settings)
     folder.mkdir(parents=True)
     (folder / "config.toml").write_text(to_toml(config))
-    record = {"format": 1, "starts": [{"step": 0, "total_steps": config.total_steps}]}
+    starts = [{"step": 0, "total_steps": config.total_steps}]
+    record = dict(record, format=FORMAT, starts=starts)
     if "env.mode" in settings:
         record["game"] = [config.env.id, str(config.env.rules)]
     (folder / "run.json").write_text(json.dumps(record))
@@ -114,7 +120,7 @@ def test_a_curve_averages_seeds_and_leaves_out_what_a_kill_left_behind(tmp_path)
     write_run(tmp_path / "run", {0: [0, 2, 1000], 1: [4, 10]}, "stopped", steps=250)
     with (tmp_path / "run" / "episodes.csv").open("a") as file:
         file.write("1,30")
-    steps, curve = mean_curve(read_groups([tmp_path], 100, None).groups["ppo/atari"]["Pong-v5"])
+    steps, curve = mean_curve(read_groups([tmp_path], 100, None)["ppo/atari"]["Pong-v5"])
     assert (steps[0], steps[-1]) == (100, 250)
     assert (curve.value[0], curve.value[-1], curve.low[-1], curve.high[-1]) == (2, 4, 1, 7)
 
@@ -128,10 +134,17 @@ def test_a_curve_averages_seeds_and_leaves_out_what_a_kill_left_behind(tmp_path)
         ({1: [1]}, {"status": "stopped", "steps": 500}, "unequal budgets"),
         ({0: [1]}, {}, "seed 0 twice"),
         ({1: [1]}, {"env__mode": 1}, "classic mode=1"),
+        ({1: [1]}, {"agent__gamma": 0.5}, "agent.gamma (0.99 and 0.5)"),
+        ({1: [1]}, {"init_from": "other"}, "init_from (none and other)"),
+        ({1: [1]}, {"agent__max_grad_norm": None}, "agent.max_grad_norm"),
+        ({1: [1]}, {"env__id": "Qbert", "env__frame_size": 42}, "env.frame_size"),
+        ({1: [1]}, {"record": {"factories": {"optimizer": "mine"}}}, "optimizer="),
+        ({1: [1]}, {"record": {"code": {"the source of mine": "new"}}}, "the source of mine"),
+        ({1: [1], 2: []}, {}, "seed 2 of"),
     ],
 )
 def test_what_cannot_be_pooled_is_refused(returns, other, cause, tmp_path):
-    write_run(tmp_path / "a", {0: [1]})
+    write_run(tmp_path / "a", {0: [1]}, record={"code": {"the source of mine": "old"}})
     write_run(tmp_path / "b", returns, **other)
     status, _, err = cli("report", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "out")
     assert status == 2
@@ -139,15 +152,40 @@ def test_what_cannot_be_pooled_is_refused(returns, other, cause, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_labels_on_other_terms_are_shown_but_not_compared(tmp_path):
-    write_run(tmp_path / "a", {0: [1]})
-    write_run(tmp_path / "b", {0: [1]}, label="sticky", env__protocol="sticky")
-    write_run(tmp_path / "c", {1: [1]}, agent__gamma=0.5)
-    status, _, err = cli("report", tmp_path, "--out", tmp_path / "out")
-    assert status == 0
-    assert "differ in agent.gamma" in err
-    assert len(rows(tmp_path / "out" / "scores.csv")) == 3
+def test_labels_on_other_terms_are_marked_and_not_compared(tmp_path, undrawn):
+    write_run(tmp_path / "a", {0: [1]}, label="a")
+    write_run(tmp_path / "b", {0: [1]}, label="b", env__protocol="sticky")
+    write_run(tmp_path / "c", {0: [1]}, label="c", env__observation="ram")
+    _, page, _ = reported(tmp_path)
+    aggregates = rows(tmp_path / "out" / "aggregates.csv")
+    notes = {row["label"]: row["note"] for row in aggregates}
+    assert notes == {"a": "", "b": "under sticky", "c": "from RAM"}
+    assert "| 1.00 | from RAM |" in page
+    assert "{c}$^{2}$" in (tmp_path / "out" / "scores.tex").read_text()
     assert not rows(tmp_path / "out" / "improvement.csv")
+
+
+def test_the_default_score_is_of_the_last_tenth_and_labels_sort_by_number(tmp_path, undrawn):
+    for label in ("n=10", "n=2", "n=3e-05"):
+        write_run(tmp_path / label, {0: [*range(30)]}, steps=3000, total_steps=3000, label=label)
+    (tmp_path / "n=2").rename(linked := tmp_path.with_name(f"{tmp_path.name}-linked"))
+    (tmp_path / "link").symlink_to(linked)
+    scores = [(row["label"], row["score"]) for row in reported(tmp_path)[0]]
+    assert scores == [("n=3e-05", "28.0"), ("n=2", "28.0"), ("n=10", "28.0")]
+
+
+def test_any_label_is_ascii_that_pdflatex_takes(tmp_path, undrawn):
+    assert literal("λ=0.9 Δé") == r"{$\lambda$=0.9 $\Delta$\'{e}}"
+    letters = [*range(0x20, 0x7F), *range(0xA1, 0x180), *range(0x391, 0x3CA), 0x2264, 0x4E2D]
+    write_run(tmp_path / "a", {0: [1]}, label="".join(map(chr, letters)), env__observation="ram")
+    reported(tmp_path)
+    assert (tmp_path / "out" / "scores.tex").read_bytes().isascii()
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    paper += r"\input{scores}\input{aggregates}\end{document}"
+    compiled = subprocess.run(["pdflatex", "-halt-on-error", paper], cwd=tmp_path / "out")
+    assert compiled.returncode == 0
 
 
 def test_a_report_of_a_real_run_replaces_only_its_own_files(finished_run, tmp_path):
@@ -197,7 +235,7 @@ def test_atari_100k_is_scored_by_its_last_evaluation_beside_those_of_its_budget(
     assert "*Dopamine" not in page
     [row], page, _ = reported(tmp_path, "--score", "training")
     assert row["scored_by"] == "training"
-    assert "| training | 0.00123 |" in page
+    assert "| training | 0.00123 | a training score beside evaluations |" in page
 
 
 def test_a_users_baselines_join_the_aggregates_only_with_every_game(tmp_path, undrawn):
@@ -207,7 +245,7 @@ def test_a_users_baselines_join_the_aggregates_only_with_every_game(tmp_path, un
     lines = [("Whole", "pong", 14.6), ("Whole", "Boxing-v5", 12.1), ("Part", "Pong-v5", 3)]
     file = tmp_path / "mine.csv"
     file.write_text(
-        header + "".join(f"{a},{g},100k,atari100k,training,{x}\r\n" for a, g, x in lines)
+        header + "".join(f"{a},{g},100k,Atari 100K,Training,{x}\r\n" for a, g, x in lines)
     )
     _, page, _ = reported(tmp_path, "--baselines", file)
     assert "| *Part* | atari100k | 100,000 |  | training | 3.00 |" in page
@@ -220,7 +258,11 @@ def test_a_users_baselines_join_the_aggregates_only_with_every_game(tmp_path, un
     assert "Part" not in means
 
     file.write_text(header + "Mine,Pong,1M,sticky,training,3")
-    assert "no row of" in reported(tmp_path, "--baselines", file)[2]
+    page = reported(tmp_path, "--baselines", file)[1]
+    assert "| *Mine* | Pong-v5 | sticky | 1,000,000 | training | 3.00 |" in page
+    for slip, cause in [("Pnog,1M,sticky", "'Pnog'"), ("Pong,1M,stick", "did you mean 'sticky'")]:
+        file.write_text(header + f"Mine,{slip},training,3")
+        assert cause in cli("report", tmp_path, "--out", tmp_path, "--baselines", file).err
     file.write_text(header + "Mine,Pong,1M,sticky,training,3,5")
     assert (
         "row 1 has more cells"
@@ -228,22 +270,10 @@ def test_a_users_baselines_join_the_aggregates_only_with_every_game(tmp_path, un
     )
 
 
-def test_a_seed_without_an_episode_is_named_and_the_rest_reported(tmp_path, undrawn):
-    write_run(tmp_path / "a", {0: [1], 1: []})
-    scores, page, err = reported(tmp_path)
-    assert [row["seed"] for row in scores] == ["0"]
-    assert "seed 1 of" in page
-    assert "seed 1 of" in err
-    assert (
-        "no run has a score"
-        in cli("report", tmp_path, "--out", tmp_path, "--score", "evaluation").err
-    )
-
-
 def test_the_curve_by_seconds_follows_each_runs_clock(tmp_path):
     write_run(tmp_path / "a", {0: [14.6] * 10})
     (tmp_path / "a" / "metrics.csv").write_text("seed,step,seconds\n0,50,20\n0,1000,39\n")
-    games = read_groups([tmp_path], 100, None).groups["ppo/atari"]
+    games = read_groups([tmp_path], 100, None)["ppo/atari"]
     seconds, curve = aggregate_curve(games, "seconds")
     np.testing.assert_allclose(curve.value, seconds >= 21)
 

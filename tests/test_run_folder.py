@@ -19,7 +19,7 @@ def test_the_record_says_how_the_run_was_made(finished_run):
     expected = small_config(eval_every=1000, eval_episodes=3, seeds=[3, 5])
     assert jaxrl.load_config(finished_run / "config.toml").flat() == expected.flat()
     record = json.loads((finished_run / "run.json").read_text())
-    assert record["format"] == 1
+    assert record["format"] == 2
     [start] = record["starts"]
     assert {"device", "cores", "git_commit", "command"} <= start.keys()
     assert start["versions"]["jax"]

@@ -102,18 +102,18 @@ class NoParams(nnx.Module):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: nn.Sequential([nn.Dropout(0.5, deterministic=False)]), "told when it learns"),
+        (
+            lambda: nn.Sequential([nn.Dense(4), nn.Dropout(0.5, deterministic=False)]),
+            "told when it learns",
+        ),
         (lambda: nn.Sequential([nn.BatchNorm(use_running_average=True)]), "told when it learns"),
         (NoParams, "no nnx.Param"),
         (lambda: jax.tree_util.Partial(jnp.dot, b=jnp.ones((4, 4))), "cannot be trained"),
         (lambda: None, "cannot be trained"),
+        (lambda: jnp.tanh, "cannot be trained"),
+        (lambda: nn.Sequential([jnp.tanh]), "nothing in it would learn"),
     ],
 )
 def test_what_cannot_be_trained_is_refused(make, cause):
     with pytest.raises(ValueError, match=cause):
         jax.eval_shape(jaxrl.make_train(small_config(), network=lambda settings: make()), KEY)
-
-
-def test_a_plain_function_is_said_not_to_learn():
-    with pytest.warns(UserWarning, match="nothing in it will learn"):
-        jax.eval_shape(jaxrl.make_train(small_config(), network=lambda settings: jnp.tanh), KEY)

@@ -28,6 +28,7 @@ def test_a_file_as_editors_and_glove_itself_write_it_reads_as_the_clean_one(tmp_
     odd = [first, "", "at name@domain.com 1 2 3", ". . . 1 2 3", "\xa0 1 2 3", *rest]
     clean = read_glove(written(tmp_path / "clean.txt", glove_lines()))
     assert read_glove(written(tmp_path / "odd.txt", odd, "\r\n", "\ufeff")) == clean
+    assert read_glove(written(tmp_path / "header.vec", ["99 3", *glove_lines()], " \n")) == clean
     assert clean["red"] == clean["crimson"] != clean["blue"]
 
 

@@ -72,7 +72,8 @@ def make_agent(
     | `dqn`, `quick` | `Transitions` | [N, actions], or with `agent.atoms` [N, actions, atoms] |
     | `ddpg`, `td3`, `sac` | `Transitions` | [critics, N], from observations and actions |
 
-    For the last three it is the critics' loss, and the actor keeps its own.
+    For the last three it is the critics' loss, and the actor keeps its own. A loss always sees its
+    whole minibatch.
 
     `loss_state` is the first value of `learner.state`. After each gradient step,
     `update_loss_state(state, means)` gives the next, from the terms' means over the whole batch.
@@ -103,6 +104,7 @@ def make_agent(
         q_values,
         by_plugin=True,
         keep_old_policy=bool(loss or transform),
+        separable=not (loss or extra_loss),
     )
     config = config.with_factories(optimizer=config.factories.optimizer or optimizer)
     return _built_in(config, env, changes)

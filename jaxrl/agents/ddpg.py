@@ -109,4 +109,4 @@ def make(config: Config[DDPGSettings], env: Env, changes: Changes) -> Agent:
     check_actions(config, env)
     parts = make_actor_critics(config, env, changes, critics=1)
     algorithm = ddpg(config.agent, parts, isinstance(env.action_spec, DiscreteSpec))
-    return make_off_policy(config, env, changes).agent(algorithm)
+    return make_off_policy(config, env, parts.objective).agent(algorithm)

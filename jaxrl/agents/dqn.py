@@ -181,8 +181,8 @@ def _evaluated(policy: Tree) -> Tree:
 def make(config: Config[DQNSettings], env: Env, changes: Changes) -> Agent:
     settings = config.agent
     model = make_q_model(config, env, settings.atoms, settings.dueling, settings.split_streams)
-    adam = make_optimizer(config, optax.scale_by_adam(eps=settings.adam_epsilon))
+    adam = make_optimizer(config, lambda: [optax.scale_by_adam(eps=settings.adam_epsilon)])
     objective = changes.objective(partial(dqn_loss, settings))
     q_values = changes.q_values or partial(expected_values, settings)
     algorithm = dqn(settings, model, adam, objective, q_values)
-    return make_off_policy(config, env, changes).agent(algorithm)
+    return make_off_policy(config, env, objective).agent(algorithm)

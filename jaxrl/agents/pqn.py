@@ -77,5 +77,6 @@ def pqn(settings: PQNSettings, parts: OnPolicy) -> Agent:
 
 def make(config: Config[PQNSettings], env: Env, changes: Changes) -> Agent:
     check_minibatches(config, config.agent.num_minibatches)
-    network, radam = make_q_network(config, env), make_optimizer(config, optax.scale_by_radam())
+    network = make_q_network(config, env)
+    radam = make_optimizer(config, lambda: [optax.scale_by_radam()])
     return pqn(config.agent, OnPolicy(network, radam, changes.objective(pqn_loss)))

@@ -136,9 +136,9 @@ def acting_by_the_target(
 def make(config: Config[QuickSettings], env: Env, changes: Changes) -> Agent:
     settings = config.agent
     model = make_q_model(config, env, settings.atoms, settings.dueling, settings.split_streams)
-    adam = make_optimizer(config, optax.scale_by_adam(eps=settings.adam_epsilon))
+    adam = make_optimizer(config, lambda: [optax.scale_by_adam(eps=settings.adam_epsilon)])
     objective = changes.objective(partial(histogram_loss, settings))
     q_values = changes.q_values or partial(expected_values, settings)
     learning = dqn(settings, model, adam, objective, q_values)
     algorithm = acting_by_the_target(settings, model, learning, q_values)
-    return make_off_policy(config, env, changes).agent(algorithm)
+    return make_off_policy(config, env, objective).agent(algorithm)

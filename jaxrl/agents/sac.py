@@ -85,7 +85,7 @@ def make(config: Config[SACSettings], env: Env, changes: Changes) -> Agent:
     check_actions(config, env, discrete=False)
     parts = make_actor_critics(config, env, changes, critics=2, outputs_per_action=2)
     adam = make_optimizer(
-        config, optax.scale_by_adam(), rate=config.agent.temperature_learning_rate
+        config, lambda: [optax.scale_by_adam()], lambda: config.agent.temperature_learning_rate
     )
     parts = replace(parts, optimizers=parts.optimizers | {"log_temperature": adam})
-    return make_off_policy(config, env, changes).agent(sac(config.agent, parts))
+    return make_off_policy(config, env, parts.objective).agent(sac(config.agent, parts))

@@ -51,4 +51,4 @@ def td3(settings: TD3Settings, parts: ActorCritics) -> Algorithm:
 def make(config: Config[TD3Settings], env: Env, changes: Changes) -> Agent:
     check_actions(config, env, discrete=False)
     parts = make_actor_critics(config, env, changes, critics=2)
-    return make_off_policy(config, env, changes).agent(td3(config.agent, parts))
+    return make_off_policy(config, env, parts.objective).agent(td3(config.agent, parts))

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,19 +21,18 @@ MAX_POINTS, MAX_REPLICAS = 1_024, 4_096  # Of a sweep; and of its points times t
 Point = dict[str, float]  # One value for each swept key.
 
 
-def differences(saved: RunSettings, asked: RunSettings, ignored: Iterable[str] = ()) -> list[str]:
-    """A phrase for each setting that makes `asked` another run than `saved`."""
+def differences(saved: RunSettings, asked: RunSettings, ignored: Collection[str]) -> list[str]:
+    """A phrase for each setting that differs."""
     old, new = saved.flat(), asked.flat()
-    keys = (old.keys() | new.keys()) - asked.free_keys - set(ignored)
     return [
         f"{key} is {old.get(key)} there and {new.get(key)} here"
-        for key in sorted(keys)
-        if old.get(key) != new.get(key)
+        for key in sorted(old | new)
+        if old.get(key) != new.get(key) and key not in ignored
     ]
 
 
 def settings_digest(config: RunSettings, sweep: list[Point]) -> str:
-    """The same for a longer run, or one with other intervals, so that it finds its beginning."""
+    """The same for a run that was extended, or has other intervals."""
     # Without defaults, a setting that a later release adds does not rename old runs.
     chosen = config.flat(exclude_defaults=True)
     fixed = {key: chosen[key] for key in chosen.keys() - config.free_keys - {"total_steps"}}
@@ -41,7 +40,7 @@ def settings_digest(config: RunSettings, sweep: list[Point]) -> str:
 
 
 def folder_name(config: Config, sweep: list[Point]) -> str:
-    name = f"{config._source}-{config.env.id}-{settings_digest(config, sweep)}"
+    name = f"{config._origin.name}-{config.env.id}-{settings_digest(config, sweep)}"
     return re.sub(r"[^\w.]+", "-", name).lower()
 
 

@@ -46,7 +46,7 @@ def build(layout: type[R], kinds: list[str], values: dict[str, Any]) -> R:
     known = top + [f"{kind}.{key}" for kind, model in models.items() for key in model.model_fields]
     _check_keys(values, known, kinds)
     sections = {kind: _section(kind, model, values) for kind, model in models.items()}
-    config = _validate(layout, {key: values[key] for key in top if key in values} | sections)
+    config = checked(layout, {key: values[key] for key in top if key in values} | sections)
     if config.num_updates >= 2**31:
         raise InputError(f"total_steps = {config.total_steps} would take over 2**31 updates")
     return config
@@ -137,10 +137,10 @@ def read_count(name: str, text: str) -> int:
 def _section(kind: str, model: type[S], values: Mapping[str, Any]) -> S:
     prefix = f"{kind}."
     own = {key.removeprefix(prefix): x for key, x in values.items() if key.startswith(prefix)}
-    return _validate(model, own, prefix)
+    return checked(model, own, prefix)
 
 
-def _validate(model: type[S], values: dict[str, Any], prefix: str = "") -> S:
+def checked(model: type[S], values: dict[str, Any], prefix: str = "") -> S:
     try:
         return model(**values)
     except ValidationError as errors:

@@ -15,7 +15,13 @@ def as_text(value: Any) -> str:
     """As an override would give it."""
     if isinstance(value, tuple):
         return ",".join(map(as_text, value))
-    return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return (
+        "none"
+        if value is None
+        else value
+        if isinstance(value, str)
+        else json.dumps(value, default=str)
+    )
 
 
 def _idle_keys(settings: Settings) -> set[str]:

@@ -1,9 +1,10 @@
 """What XLA must be told before it starts on a GPU. On a CPU it needs nothing."""
 
 import os
-import warnings
 
 import jax
+
+from jaxrl.core.errors import InputError
 
 # Autotuning picks kernels by timing them, so it may pick others the next time.
 FLAGS = {"--xla_gpu_deterministic_ops": "true", "--xla_gpu_autotune_level": "0"}
@@ -27,17 +28,22 @@ def request_host_calls() -> None:
         jax.config.update("jax_platforms", f"{platforms},cpu")
 
 
+def _missing_flags() -> str:
+    present = os.environ.get("XLA_FLAGS", "")
+    return " ".join(f"{flag}={value}" for flag, value in FLAGS.items() if flag not in present)
+
+
 def request_determinism() -> None:
     """Adds the flags that the user has not set. XLA reads them once, when JAX starts."""
-    present = os.environ.get("XLA_FLAGS", "")
-    missing = " ".join(f"{flag}={value}" for flag, value in FLAGS.items() if flag not in present)
-    if not missing:
-        return
-    if not jax_has_started():
-        os.environ["XLA_FLAGS"] = f"{present} {missing}".strip()
-    elif jax.default_backend() != "cpu":
-        warnings.warn(
-            "JAX has already started without deterministic GPU kernels, so this run may not "
-            f"repeat. Call jaxrl.load_config before any JAX work, or set XLA_FLAGS='{missing}'.",
-            stacklevel=3,
+    if _missing_flags() and not jax_has_started():
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_missing_flags()}".strip()
+
+
+def require_determinism() -> None:
+    request_determinism()
+    if _missing_flags() and jax.default_backend() != "cpu":
+        raise InputError(
+            "JAX has already started without deterministic GPU kernels, so this run would not "
+            "repeat. Call jaxrl.load_config before any JAX work, or set deterministic=false or "
+            f"XLA_FLAGS='{_missing_flags()}'"
         )

@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 
@@ -32,8 +32,19 @@ def describe(preset: Path) -> str:
     return preset.read_text("utf-8").partition("\n")[0].removeprefix("# ")
 
 
-def read_layers(source: str | os.PathLike[str]) -> tuple[str, list[dict[str, Any]]]:
-    """The name of a preset or file, and its settings after those of its `base`."""
+class Source(NamedTuple):
+    """What a preset or a file said when it was read."""
+
+    name: str  # The default label.
+    inherited: list[dict[str, Any]]  # Layers from presets, or from a run's own record.
+    own: dict[str, Any]  # From the user's file.
+
+    @property
+    def layers(self) -> list[dict[str, Any]]:
+        return [*self.inherited, self.own]
+
+
+def read_source(source: str | os.PathLike[str]) -> Source:
     name, known = os.fspath(source), presets()
     path = known.get(name) or Path(name).expanduser()
     if name not in known:
@@ -43,17 +54,19 @@ def read_layers(source: str | os.PathLike[str]) -> tuple[str, list[dict[str, Any
             if path.suffix or path.is_absolute():
                 raise InputError(f"there is no config file {name}")
             raise unknown("preset", name, known)
-        name = path.stem
-    values = _read(path)
-    if "base" not in values:
-        return name, [values]
-    base = str(values.pop("base"))
-    if base not in known:
-        raise InputError(f"{path}: {unknown('base preset', base, known)}")
-    return name, [{"label": base}, *read_layers(base)[1], values]
+    values, inherited = read_toml(path), []
+    if "base" in values:
+        if (base := str(values.pop("base"))) not in known:
+            raise InputError(f"{path}: {unknown('base preset', base, known)}")
+        inherited = [{"label": base}, *read_source(base).inherited]
+    if name in known:
+        return Source(name, [*inherited, values], {})
+    if path.name == "config.toml" and path.with_name("run.json").exists():
+        return Source(path.stem, [*inherited, values], {})
+    return Source(path.stem, inherited, values)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         raise InputError(f"{path}: TOML is expected, not {path.suffix[1:].upper()}")
     try:
@@ -80,4 +93,4 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def to_toml(config: RunSettings) -> str:
-    return tomli_w.dumps(config.model_dump(exclude_none=True))
+    return tomli_w.dumps(config.written())

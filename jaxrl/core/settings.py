@@ -9,7 +9,17 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    get_args,
+)
 
 from pydantic import (
     BaseModel,
@@ -17,13 +27,14 @@ from pydantic import (
     Field,
     PrivateAttr,
     SerializeAsAny,
+    ValidationInfo,
     create_model,
+    field_validator,
     model_validator,
 )
 from typing_extensions import TypeVar
 
 from jaxrl.core.values import (
-    OR_NONE,
     Count,
     Fraction,
     Integer,
@@ -80,6 +91,15 @@ def _strings_under_keys(cls: type) -> dict[str, str]:
 class Settings(BaseModel, metaclass=_SettingsType):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_none(cls, value: Any, info: ValidationInfo) -> Any:
+        """TOML has no null, so the word stands for it in any key that may be unset."""
+        if isinstance(value, str) and value.lower() in ("none", "null", ""):
+            kinds = get_args(cls.model_fields[str(info.field_name)].annotation)
+            return None if type(None) in kinds else value
+        return value
+
     @classmethod
     def describe(cls, key: str) -> str:
         """A class that only changes a key's default keeps the description."""
@@ -87,6 +107,16 @@ class Settings(BaseModel, metaclass=_SettingsType):
             if text := cls.model_fields[key].description or _strings_under_keys(owner).get(key):
                 return " ".join(text.split())
         return ""
+
+    def written(self) -> dict[str, Any]:
+        """As a file holds them. An unset key is left out only where that reads back as unset."""
+        values = self.model_dump(mode="json")
+        for key, field in type(self).model_fields.items():
+            if isinstance(table := getattr(self, key), Settings):
+                values[key] = table.written()
+            elif values[key] is None and field.default is not None:
+                values[key] = "none"
+        return {key: value for key, value in values.items() if value is not None}
 
     def unused_keys(self) -> dict[str, str]:
         """The dotted keys that these settings ignore, each with the key that is the cause."""
@@ -160,16 +190,24 @@ class Factories(NamedTuple):
     wrap_model: Factory | None = None  # An extension's change to each of an agent's models.
 
 
+class Origin(NamedTuple):
+    """Where a config came from."""
+
+    name: str = "run"  # Of the preset or file, which names the default folder.
+    asked: frozenset[str] = frozenset()  # The keys that the user set, and no preset.
+
+
 class RunSettings(Settings):
     """What every kind of run has."""
 
     label: Name = "run"
-    """The run's name in plots and reports. By default it is the preset's."""
+    """The run's name in plots and reports. By default it is the preset's, with any other
+    agent.name in place of the preset's own."""
     seeds: Seeds = (0,)
     """The training seeds, such as 0,1,2 or 0-9."""
     total_steps: Count = 1_000_000
     """Agent steps for each seed, over all its environments, reset steps included. It is rounded
-    up to whole updates, and may be raised on resuming."""
+    up to whole updates, and `jaxrl resume` may raise it."""
     deterministic: bool = True
     """Ask XLA for GPU kernels that repeat."""
     log_every: Count = 10_000
@@ -186,28 +224,28 @@ class RunSettings(Settings):
     wandb_project: OptionalName = None
     """Also log to this Weights & Biases project."""
 
+    # These change what an evaluation scores.
+    evaluation_keys: ClassVar[frozenset[str]] = frozenset(
+        {"eval_max_steps", "agent.evaluation_epsilon", "agent.greedy_evaluation"}
+    )
     # These never change the trained weights, and so may differ when a run is resumed.
-    free_keys: ClassVar[frozenset[str]] = frozenset(
+    free_keys: ClassVar[frozenset[str]] = evaluation_keys | frozenset(
         {
             "label",
             "log_every",
             "eval_every",
             "eval_episodes",
-            "eval_max_steps",
             "checkpoint_every",
             "checkpoint_seconds",
             "keep_checkpoints",
             "wandb_project",
             "env.threads",
             "env.processes",
-            "agent.evaluation_epsilon",
-            "agent.greedy_evaluation",
         }
     )
 
     _factories: Factories = PrivateAttr(default=Factories())
-    # The preset or file that this was read from, which names the default folder.
-    _source: str = PrivateAttr(default="run")
+    _origin: Origin = PrivateAttr(default=Origin())
 
     @property
     def factories(self) -> Factories:
@@ -255,7 +293,7 @@ class Config(RunSettings, Generic[AgentT]):
     As an annotation, `Config[DQNSettings]` gives the type of its `agent`.
     """
 
-    target_return: Annotated[Real | None, OR_NONE] = None
+    target_return: Real | None = None
     """Stop once each seed has had 20 episodes in a row that average this. make_train ignores it."""
     target_by: Literal["training", "evaluation"] = "training"
     """With evaluation, the run stops only once an evaluation of each seed averages the target."""
@@ -267,8 +305,9 @@ class Config(RunSettings, Generic[AgentT]):
     """With 1, learn from a rollout while the next is played."""
     eval_episodes: Annotated[Size, Field(le=10**6)] = 10
     """Episodes in each evaluation."""
-    eval_max_steps: Size = 27_000
-    """Evaluation cuts an episode that lasts this long, and warns. No Atari game does."""
+    eval_max_steps: Size | None = None
+    """Evaluation cuts an episode that lasts this long, and counts its score so far. If unset, an
+    episode that outlasts 108,000 steps is an error. No Atari game does."""
     env: SerializeAsAny[EnvSettings]
     """The environment's settings."""
     agent: SerializeAsAny[AgentT]

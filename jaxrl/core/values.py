@@ -69,11 +69,6 @@ def _distinct(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return items
 
 
-def _read_none(value: Any) -> Any:
-    """TOML has no null, so the word stands for it."""
-    return None if isinstance(value, str) and value.lower() in ("none", "null", "") else value
-
-
 def _printable(text: str) -> str:
     if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in text):
         raise ValueError("should be printable text")
@@ -90,12 +85,11 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_boolean)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_no_boolean)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_boolean)]
 Seeds = Annotated[tuple[Index, ...], BeforeValidator(_read_seeds), AfterValidator(_distinct)]
-Name = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
+Name = Annotated[str, Field(min_length=1, max_length=1_500), AfterValidator(_printable)]
 AS_LIST = BeforeValidator(_read_list)
 DISTINCT = AfterValidator(_distinct)
-OR_NONE = BeforeValidator(_read_none)
-OptionalName = Annotated[Name | None, OR_NONE]
-OptionalNames = Annotated[Annotated[tuple[Name, ...], AS_LIST, DISTINCT] | None, OR_NONE]
-OptionalPositive = Annotated[Positive | None, OR_NONE]
-OptionalNonNegative = Annotated[NonNegative | None, OR_NONE]
-OptionalFraction = Annotated[Fraction | None, OR_NONE]
+OptionalName = Name | None
+OptionalNames = Annotated[tuple[Name, ...], AS_LIST, DISTINCT] | None
+OptionalPositive = Positive | None
+OptionalNonNegative = NonNegative | None
+OptionalFraction = Fraction | None

@@ -14,6 +14,14 @@ from jaxrl.envs import atari, control, doom, gymnasium_games, gymnax_games, proc
 from jaxrl.envs.host.pools import PoolSettings, task_ids
 from jaxrl.envs.native import classic
 
+# As papers name these games.
+SPELLINGS = {
+    "jamesbond007": "jamesbond",
+    "montezumasrevenge": "montezumarevenge",
+    "robottank": "robotank",
+    "upanddown": "upndown",
+}
+
 for _family, _component in {
     "atari": registry.Component(atari.make, atari.Settings),
     "classic_control": registry.Component(control.make, PoolSettings),
@@ -35,7 +43,7 @@ registry.env_prefixes[gymnax_games.PREFIX] = registry.Component(gymnax_games.mak
 
 
 def find_id(name: str) -> str:
-    """The id that `pong`, `ALE/Pong-v5` or `PongNoFrameskip-v4` means; the newest, if several."""
+    """The id that `Q*bert`, `ALE/Pong-v5` or `PongNoFrameskip-v4` means; the newest, if several."""
     known = registry.components["env"]
     if name in known or name.startswith(tuple(registry.env_prefixes)):
         return name
@@ -52,7 +60,8 @@ def find_id(name: str) -> str:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.lower())
+    plain = re.sub(r"[\W_]", "", name.lower())
+    return SPELLINGS.get(plain, plain)
 
 
 def from_factory(factory: Factory, settings: EnvSettings) -> Env:

@@ -1,16 +1,15 @@
 """Atari games on envpool's emulators."""
 
-import warnings
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, model_validator
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import ArraySpec, DiscreteSpec, Env, GameIdentity
-from jaxrl.core.values import AS_LIST, DISTINCT, OR_NONE, Index, Integer
+from jaxrl.core.values import AS_LIST, DISTINCT, Index, Integer
 from jaxrl.envs import silhouettes
 from jaxrl.envs.atari_rules import RuleSettings
 from jaxrl.envs.host.bridge import bridge
@@ -45,15 +44,19 @@ class Settings(RuleSettings):
     """The height and width of the frames."""
     grayscale: bool = True
     """With false, the frames are in colour, and a stack is [height, width, 3, 4]."""
-    actions: Annotated[Annotated[tuple[Index, ...], AS_LIST, DISTINCT] | None, OR_NONE] = None
+    actions: Annotated[tuple[Index, ...], AS_LIST, DISTINCT] | None = None
     """A subset of the game's actions, such as 2,3."""
 
-    _evaluating: bool = PrivateAttr(default=False)
+    cropped: bool = False
+    """Play from pixels though envpool shows only the first 210 rows of this game's screen."""
+    envpool_lives: bool = False
+    """Leave the reset after a lost life to envpool, as runs of format 1 do. It drops the points
+    that are won meanwhile from training's scores."""
+
+    training_keys: ClassVar[tuple[str, ...]] = ("envpool_lives",)
 
     def for_evaluation(self) -> Self:
-        settings = self.model_copy()
-        settings._evaluating = True
-        return settings
+        return self.model_copy(update={"envpool_lives": False})
 
     @model_validator(mode="after")
     def _frames_are_seen(self) -> "Settings":
@@ -90,8 +93,9 @@ def decode(
 class Lives:
     """A pool of whole games, with an episode for each life.
 
-    envpool's own reset after a lost life plays on unseen, and drops the points that it wins. Here
-    that reset is an ordinary step, with a fixed action, so every point counts.
+    envpool's own reset after a lost life plays on unseen. It drops the points that it wins, and if
+    the game ends meanwhile it begins the next. Here that reset is an ordinary step, with a fixed
+    action, so every point and every game counts.
     """
 
     def __init__(self, pool: Any, size: int, restart: int) -> None:
@@ -154,11 +158,11 @@ def make(settings: Settings) -> Env:
     actions = np.array(settings.actions or range(available))
     if actions.max() >= available:
         raise InputError(f"env.actions: {settings.id} has only the actions 0 to {available - 1}")
-    if (game := settings.id.removesuffix("-v5")) in TALL and settings.observation != "ram":
-        warnings.warn(
-            f"envpool crops the screen of {game} at 210 rows, so the agent cannot see what is "
-            "below; env.observation=ram has the whole game",
-            stacklevel=1,
+    game = settings.id.removesuffix("-v5")
+    if game in TALL and settings.observation != "ram" and not settings.cropped:
+        raise InputError(
+            f"envpool crops the screen of {game} at 210 rows, so an agent could not see what is "
+            "below; env.observation=ram has the whole game, and env.cropped=true accepts the loss"
         )
     (height, width, frames), observation, observe = _view(settings)
     options = rules.pool_options() | {
@@ -174,16 +178,18 @@ def make(settings: Settings) -> Env:
         return fields | {"obs": observe(fields), "reward": reward}
 
     def build(seeds: list[int]) -> Any:
-        if not (settings._evaluating and rules.episodic_life):
+        if settings.envpool_lives or not rules.episodic_life:
             return build_pool(settings, seeds, **options)
         whole_games = build_pool(settings, seeds, **options | {"episodic_life": False})
         fires = rules.fire_reset and (rules.full_action_space or game not in WITHOUT_FIRE)
         return Lives(whole_games, len(seeds), FIRE if fires else NOOP)
 
+    # The same number is another button among all 18, unless those are the game's own.
+    full = rules.full_action_space and available != task_spec(settings.id).action_space.n
     simulator = Simulator(build, read, actions.take)
     env = bridge(simulator, settings.num_envs, observation, DiscreteSpec(len(actions)), INFO)
     return env._replace(
         steps_per_second=FRAMES_PER_SECOND / rules.frame_skip,
-        action_names=tuple(map(str, actions)),
+        action_names=tuple(f"{x} of all 18" if full else str(x) for x in actions),
         game=GameIdentity(settings.id, str(rules)),
     )

@@ -4,13 +4,13 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from jaxrl.core.values import OR_NONE, Integer, OptionalFraction, Size
+from jaxrl.core.values import Integer, OptionalFraction, Size
 from jaxrl.envs.host.pools import PoolSettings
 
 FRAME_SKIP, MAX_GAME_FRAMES = 4, 108_000
 
-Switch = Annotated[bool | None, OR_NONE]
-Variant = Annotated[Annotated[Integer, Field(ge=0, le=255)] | None, OR_NONE]
+Switch = bool | None
+Variant = Annotated[Integer, Field(ge=0, le=255)] | None
 
 
 class Rules(NamedTuple):
@@ -71,7 +71,7 @@ class RuleSettings(PoolSettings):
     repeats a quarter of the actions; atari100k is classic without FIRE at a reset."""
     repeat_action_probability: OptionalFraction = None
     """The chance that a frame repeats the last frame's action; the protocol's, if unset."""
-    noop_max: Annotated[Annotated[Integer, Field(ge=0, le=1_000)] | None, OR_NONE] = None
+    noop_max: Annotated[Integer, Field(ge=0, le=1_000)] | None = None
     """A game begins with up to this many idle frames; the protocol's, if unset."""
     fire_reset: Switch = None
     """Whether FIRE is pressed at each reset; the protocol's, if unset."""
@@ -85,9 +85,9 @@ class RuleSettings(PoolSettings):
     """The game's variant, as the console's select switch numbers it; the usual one, if unset."""
     difficulty: Variant = None
     """The setting of the console's difficulty switches; the usual one, if unset."""
-    frame_skip: Annotated[Annotated[Size, Field(le=1_000)] | None, OR_NONE] = None
+    frame_skip: Annotated[Size, Field(le=1_000)] | None = None
     """Frames for which each action is held; 4, if unset."""
-    max_episode_steps: Annotated[Size | None, OR_NONE] = None
+    max_episode_steps: Size | None = None
     """Steps after which a game is cut short; 108,000 frames, if unset."""
 
     @property

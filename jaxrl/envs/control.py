@@ -90,7 +90,7 @@ def make_mujoco(settings: PoolSettings) -> Env:
 def _mujoco_renders() -> bool:
     """Tries it in another process, because a failure ends the process."""
     probe = (
-        "from jaxrl.envs.pools import PoolSettings, build_pool\n"
+        f"from {build_pool.__module__} import PoolSettings, build_pool\n"
         "pool = build_pool(PoolSettings(id='Hopper-v4'), [0]); pool.reset(); pool.render()"
     )
     return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0

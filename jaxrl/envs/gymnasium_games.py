@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pydantic import Field
 
 from jaxrl.core.errors import InputError, unknown
@@ -17,8 +19,9 @@ from jaxrl.core.types import ActionSpec, ArraySpec, BoxSpec, DiscreteSpec, Env
 from jaxrl.core.values import Integer
 from jaxrl.envs import control
 from jaxrl.envs.host.bridge import bridge
-from jaxrl.envs.host.emulators import Simulator
-from jaxrl.envs.host.gymnasium_pool import GymnasiumPool, as_arrays
+from jaxrl.envs.host.emulators import Fields, Simulator
+from jaxrl.envs.host.gymnasium_pool import GymnasiumPool, as_arrays, fresh
+from jaxrl.envs.host.gymnasium_wrappers import check_no_statistics, tap_score
 from jaxrl.envs.host.remote import Remotes
 
 PREFIX = "gymnasium:"
@@ -30,11 +33,25 @@ class Settings(EnvSettings):
     """Subprocesses that step the environments; with 0, this process does."""
 
 
-def make(settings: Settings) -> Env:
+def _spec(id: str) -> EnvSpec:
     # Only a registered name: Gymnasium's "module:name" would let a run's folder import code.
-    if (spec := gymnasium.registry.get(settings.id.removeprefix(PREFIX))) is None:
-        mistyped = unknown("env.id", settings.id.removeprefix(PREFIX), gymnasium.registry, PREFIX)
+    if (spec := gymnasium.registry.get(id.removeprefix(PREFIX))) is None:
+        mistyped = unknown("env.id", id.removeprefix(PREFIX), gymnasium.registry, PREFIX)
         raise InputError(f"{mistyped} (for your own, give --plugin the module that registers it)")
+    return spec
+
+
+def definition(id: str) -> tuple[Any, ...]:
+    """What makes the game, and then the rest of what it was registered with."""
+    spec = _spec(id)
+    maker: Any = spec.entry_point
+    with suppress(gymnasium.error.DependencyNotInstalled, ImportError):  # `make` says so.
+        maker = load_env_creator(maker) if isinstance(maker, str) else maker
+    return maker, spec.kwargs, spec.max_episode_steps, spec.additional_wrappers
+
+
+def make(settings: Settings) -> Env:
+    spec = _spec(settings.id)
     try:
         example = gymnasium.make(spec)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
@@ -50,7 +67,9 @@ def from_factory(
     """The example gives the spaces, and is closed."""
     space, actions = example.observation_space, example.action_space
     rate = example.metadata.get("render_fps") or 30
-    example.close()
+    fresh(example).close()
+    check_no_statistics(example)
+    info = {"raw_reward": ArraySpec(())} if tap_score(example) else {}
     _check_observations(space)
     specs = jax.tree.map(lambda x: ArraySpec(x.shape, x.dtype), as_arrays(space, space.sample()))
 
@@ -58,7 +77,10 @@ def from_factory(
         pool, processes = partial(GymnasiumPool, factory, seeds), getattr(settings, "processes", 0)
         return Remotes(pool, min(processes, len(seeds))) if processes else pool()
 
-    env = bridge(Simulator(build, control.decode), settings.num_envs, specs, _actions(actions), {})
+    def decode(*results: Any) -> Fields:
+        return control.decode(*results) | dict.fromkeys(info, results[-1])
+
+    env = bridge(Simulator(build, decode), settings.num_envs, specs, _actions(actions), info)
     return env._replace(steps_per_second=rate)
 
 

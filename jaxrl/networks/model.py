@@ -1,7 +1,6 @@
 """A flax module as pure functions, behind the scaling or normalising of its observations."""
 
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.errors import InvalidRngError, ModifyScopeVariableError
 
-from jaxrl.core import collectives, registry
+from jaxrl.core import registry
 from jaxrl.core.errors import InputError
 from jaxrl.core.moments import Moments, empty_moments, merge, moments
 from jaxrl.core.settings import Config, Factory, NetworkSettings
@@ -82,6 +81,11 @@ def model_of(
             params[SEEN] = jax.tree.map(lambda s: empty_moments(s.shape), own(spec))
         obs = prepare(params, blank_observations(spec, axes))
         params |= module(swept).init(key, obs, *others)
+        if not any("torso" in name for name in params.get("params", ())):
+            raise InputError(
+                "network.torso: this module has no weights, so nothing in it would learn; "
+                "give it a layer, or put it in front of one"
+            )
         if isinstance(settings, LayerSettings) and settings.initializer != "orthogonal":
             params["params"] = redrawn(params["params"], settings.initializer, key)
         if BATCH_STATS in params and not has_modes:
@@ -123,7 +127,7 @@ def model_of(
         kept = {SEEN: old[SEEN]} if SEEN in old else {}
         if BATCH_STATS in old:
             _, running = apply(learning(old, key), *batch, collect=BATCH_STATS)
-            kept[BATCH_STATS] = collectives.mean(running)
+            kept[BATCH_STATS] = running
         return new | kept
 
     return Model(init, apply, observe, learning, after_step)
@@ -141,13 +145,10 @@ def _as_linen(factory: Factory, settings: NetworkSettings) -> tuple[Factory, boo
         from jaxrl.networks.nnx_torso import NnxTorso
 
         return lambda settings: NnxTorso(partial(factory, settings)), True
-    if not callable(example) or any(hasattr(x, "shape") for x in jax.tree.leaves(example)):
-        raise InputError(
-            f"network.torso: a {type(example).__name__} cannot be trained; "
-            "the factory should give a flax module, of linen or NNX"
-        )
-    warnings.warn("network.torso is no flax module, so nothing in it will learn", stacklevel=2)
-    return factory, False
+    raise InputError(
+        f"network.torso: a {type(example).__name__} cannot be trained; "
+        "the factory should give a flax module, of linen or NNX"
+    )
 
 
 def _include(seen: Moments, obs: jax.Array, valid: jax.Array) -> Moments:

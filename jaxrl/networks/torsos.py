@@ -1,6 +1,5 @@
 """Torsos: from a batch of scaled observations to a batch of feature vectors."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
@@ -15,7 +14,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.registry import Component, components
 from jaxrl.core.settings import NetworkSettings
 from jaxrl.core.types import Key, Tree
-from jaxrl.core.values import AS_LIST, OR_NONE, Integer, Size
+from jaxrl.core.values import AS_LIST, Integer, Size
 from jaxrl.networks.conv import Conv, orthogonal, windows
 from jaxrl.networks.initializers import Initializer
 from jaxrl.networks.layers import max_pool
@@ -50,7 +49,7 @@ class CnnSettings(LayerSettings):
     """Subtract each pixel's mean over the stack, so that only what moves is seen."""
     layer_norm_over: Literal["channels", "map"] = "channels"
     """In a convolution: each pixel's channels, or the whole map with a scale for each number."""
-    features: Annotated[Size | None, OR_NONE] = None
+    features: Size | None = None
     """The width of the dense layer; the torso's own, if unset."""
 
     def unused_keys(self) -> dict[str, str]:
@@ -166,21 +165,27 @@ def _images(obs: Any, smallest: int) -> tuple[jax.Array, list[jax.Array]]:
     """The one leaf that is images, and the others."""
     leaves = jax.tree.leaves(obs)
     rank = 4 if any(leaf.ndim == 4 for leaf in leaves) else 5  # 5 is a stack in colour.
-    images = [leaf for leaf in leaves if leaf.ndim == rank]
+    images = [_channels_last(leaf) for leaf in leaves if leaf.ndim == rank]
     if len(images) != 1 or min(images[0].shape[1:3]) < smallest:
         shapes = jax.tree.map(lambda leaf: leaf.shape[1:], obs)
         raise InputError(
             f"network.torso: this torso needs one image of at least {smallest}x{smallest} pixels, "
             f"and the observations have shape {shapes}; 'mlp' takes any shape"
         )
-    height, width, channels = images[0].shape[1:4]
-    if min(width, channels) >= 4 * height:
-        warnings.warn(
-            f"network.torso takes images with their channels last, so it sees {channels} channels "
-            f"of {height}x{width} pixels; if the channels are first, move them to the last axis",
-            stacklevel=1,
-        )
     return images[0], [leaf for leaf in leaves if leaf.ndim != rank]
+
+
+def _channels_last(images: jax.Array) -> jax.Array:
+    """Gymnasium's frame stack puts the frames first, and PyTorch's habit the colours."""
+
+    def lead(channels: int, height: int, width: int) -> bool:
+        side = min(height, width)
+        return channels < side and (height == width or channels <= 4 or side >= 4 * channels)
+
+    shape = images.shape[1:]
+    if len(shape) == 4 and lead(max(shape[:2]), *shape[2:]):  # Frames, and then colours.
+        return images.transpose(0, 3, 4, 2, 1)
+    return jnp.moveaxis(images, 1, -1) if lead(*shape[:3]) else images
 
 
 def _activation(settings: LayerSettings) -> Activation:

@@ -1,7 +1,6 @@
 """Curves, tables and aggregate scores over many runs."""
 
 import re
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.reports import figures, latex, tables
 from jaxrl.reports.analysis import Analysis
 from jaxrl.reports.page import page
-from jaxrl.reports.references import PUBLISHED, ScoredBy, read_references
+from jaxrl.reports.references import PUBLISHED, ScoredBy, check_known, read_references
 from jaxrl.reports.results import read_groups
 from jaxrl.runs.storage.files import local_path, write_together
 
@@ -22,15 +21,16 @@ UNLISTED = "scores.csv aggregates.csv improvement.csv curves.png aggregates.png 
 def write_report(
     paths: Iterable[Path],
     out: Path,
-    last: int,
+    last: int | None,
     score: ScoredBy | None = None,
     baselines: Iterable[Path] = (),
 ) -> Path:
     """Replaces an earlier report's files and no others. Gives the path of the page."""
     baselines, out = list(map(local_path, baselines)), local_path(out)
-    references = read_references([PUBLISHED, *baselines])
-    analysis = Analysis(read_groups(paths, last, score), references, last)
-    _warn_of_unmatched(analysis, baselines)
+    own, groups = read_references(baselines), read_groups(paths, last, score)
+    for path in baselines:
+        check_known(path, {x[0].terms for games in groups.values() for x in games.values()})
+    analysis = Analysis(groups, read_references([PUBLISHED]), last, own)
     files = tables.files(analysis) | latex.files(analysis) | figures.files(analysis)
     files[PAGE] = f"{MARK}\n<!-- With: {' '.join(files)} -->\n{page(analysis)}".encode()
     try:
@@ -53,15 +53,3 @@ def _earlier_files(out: Path) -> set[str]:
         return set()
     listed = re.search(r"^<!-- With: ([\w. -]+) -->$", text, re.MULTILINE)
     return {PAGE, *(listed[1] if listed else UNLISTED).split()}
-
-
-def _warn_of_unmatched(analysis: Analysis, baselines: list[Path]) -> None:
-    played = {entry.terms for label in analysis.labels for entry in label.games.values()}
-    for path in baselines:
-        if not played & read_references([path]).keys():
-            game, rules, steps = min(played)
-            warnings.warn(
-                f"no row of {path} has the game, protocol and steps of a run, "
-                f"such as {game}, {rules!r} and {steps}",
-                stacklevel=2,
-            )

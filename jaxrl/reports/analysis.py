@@ -1,7 +1,9 @@
 """From grouped runs to the numbers that a report shows."""
 
+from collections import Counter
+from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from jaxrl.reports.references import (
     Terms,
     human_normalized,
 )
-from jaxrl.reports.results import Reading, Result
+from jaxrl.reports.results import Groups, Result
 from jaxrl.reports.statistics import Estimate, Scores, estimate
 
 STATISTICS = {
@@ -31,6 +33,7 @@ class Entry(NamedTuple):
     terms: Terms
     scored_by: ScoredBy
     scores: np.ndarray
+    notes: tuple[str, ...] = ()
 
     def mean(self) -> Estimate:
         return estimate(statistics.mean, {"": self.scores})
@@ -50,8 +53,12 @@ class Agent(NamedTuple):
 
 
 class Analysis:
-    def __init__(self, reading: Reading, references: References, last: int) -> None:
-        self.groups, self.unscored, self.last = reading.groups, reading.unscored, last
+    def __init__(
+        self, groups: Groups, published: References, last: int | None, own: References | None = None
+    ) -> None:
+        """The user's `own` baselines take the place of published ones with the same name."""
+        self.groups, self.last, own = groups, last, own or {}
+        references = {x: published.get(x, {}) | own.get(x, {}) for x in published | own}
         self.games = sorted({game for games in self.groups.values() for game in games})
         self.labels = [
             Agent(label, False, {game: _entry(results) for game, results in games.items()})
@@ -59,6 +66,13 @@ class Analysis:
         ]
         matched = [(x, theirs) for x in self.labels for theirs in _published(x, references)]
         self.published = _named_apart(_merged([theirs for _, theirs in matched]))
+        played = {entry.terms for label in self.labels for entry in label.games.values()}
+        self.unmatched = [
+            (name, Entry(terms, scored_by, np.array(scores)))
+            for terms, agents in own.items()
+            for name, (scored_by, scores) in agents.items()
+            if terms not in played
+        ]
         # An aggregate over fewer games than a label's would not compare with it.
         whole = [
             theirs
@@ -70,6 +84,7 @@ class Analysis:
             for agent in [*self.labels, *_named_apart(_distinct(whole))]
             if agent.normalized()
         ]
+        self.aggregate_notes = notes_on([agent for agent, _ in self.aggregates])
         self.improvements = {
             (first.name, second.name): (len(games), _improvement(first, second, games))
             for first, second in combinations(self.labels, 2)
@@ -78,12 +93,43 @@ class Analysis:
 
 
 def _entry(results: list[Result]) -> Entry:
-    return Entry(results[0].terms, results[0].scored_by, np.array([x.score for x in results]))
+    first = results[0]
+    return Entry(first.terms, first.scored_by, np.array([x.score for x in results]), first.notes)
+
+
+def notes_on(rows: Sequence[Agent], games: Sequence[str] | None = None) -> list[str]:
+    """For each row of a table, what keeps it from comparing with the rest.
+
+    With `games` the table has a cell for each of those. Without, it has aggregates.
+    """
+    cells = [{x: row.games[x] for x in games or row.normalized() if x in row.games} for row in rows]
+    usual_games = _commonest([frozenset(own) for own in cells])
+    notes = []
+    for own in cells:
+        found = [] if games or own.keys() == usual_games else ["over other games"]
+        for game, entry in own.items():
+            found += _differences(entry, [other[game] for other in cells if game in other])
+        notes.append("; ".join(dict.fromkeys(found)))
+    return notes
+
+
+def _commonest(values: Sequence[Any]) -> Any:
+    return next(iter(Counter(values).most_common(1)), [None])[0]
+
+
+def _differences(entry: Entry, column: Sequence[Entry]) -> list[str]:
+    (_, rules, steps), evaluated = entry.terms, any(x.scored_by == "evaluation" for x in column)
+    differences = {
+        "a training score beside evaluations": evaluated and entry.scored_by == "training",
+        f"under {rules or 'other rules'}": rules != _commonest([x.terms.rules for x in column]),
+        f"at {steps:,} steps": steps != _commonest([x.terms.steps for x in column]),
+    }
+    return [*entry.notes, *(note for note, applies in differences.items() if applies)]
 
 
 def _published(label: Agent, references: References) -> list[Agent]:
     agents: dict[str, Agent] = {}
-    for game, (terms, _, _) in label.games.items():
+    for game, (terms, *_) in label.games.items():
         for name, (scored_by, scores) in references.get(terms, {}).items():
             games = agents.setdefault(name, Agent(name, True, {})).games
             games[game] = Entry(terms, scored_by, np.array(scores))
@@ -122,8 +168,10 @@ def _named_apart(agents: list[Agent]) -> list[Agent]:
 
 
 def _comparable_games(first: Agent, second: Agent) -> list[str]:
-    ours, theirs = ({entry[:2] for entry in agent.games.values()} for agent in (first, second))
-    return sorted(terms.game for terms, _ in ours & theirs)
+    ours, theirs = (
+        {(x.terms, x.scored_by, x.notes) for x in agent.games.values()} for agent in (first, second)
+    )
+    return sorted(terms.game for terms, *_ in ours & theirs)
 
 
 def _improvement(first: Agent, second: Agent, games: list[str]) -> Estimate:

@@ -89,7 +89,10 @@ def curves(analysis: Analysis) -> Any:
 
 def aggregates(analysis: Analysis) -> Any:
     names = list(dict.fromkeys(name for _, results in analysis.aggregates for name in results))
-    labels = [textwrap.fill(agent.name, LONGEST_LINE) for agent, _ in analysis.aggregates]
+    labels = [
+        textwrap.fill(f"{agent.name} ({note})" if note else agent.name, LONGEST_LINE)
+        for (agent, _), note in zip(analysis.aggregates, analysis.aggregate_notes, strict=True)
+    ]
     longest = max(len(line) for label in labels for line in label.split("\n"))
     row_height = 0.14 + 0.18 * max(label.count("\n") + 1 for label in labels)
     figure = new_figure(0.4 + LETTER * longest + 2.2 * len(names), 1 + row_height * len(labels))

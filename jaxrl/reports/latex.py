@@ -3,28 +3,21 @@
 import re
 from collections.abc import Sequence
 
-from jaxrl.reports.analysis import STATISTICS, Agent, Analysis
+from jaxrl.reports.analysis import STATISTICS, Agent, Analysis, notes_on
+from jaxrl.reports.latex_text import literal
 from jaxrl.reports.numbers import decimals, shown
 from jaxrl.reports.references import BASELINES
 from jaxrl.reports.tables import Rows
 
-SPECIAL = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
 
-
-def _literal(text: str) -> str:
-    """In braces, since a [ or a * that begins a row would belong to the command before it."""
-    return "{" + text.translate(str.maketrans(SPECIAL)) + "}"
-
-
-def _name(agent: Agent) -> str:
-    return r"\textit" * agent.published + _literal(agent.name)
+def _names(agents: Sequence[Agent], notes: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Each with the number of any note on it, and the notes by those numbers."""
+    numbers = {note: n for n, note in enumerate(dict.fromkeys(filter(None, notes)), start=1)}
+    names = [
+        r"\textit" * agent.published + literal(agent.name) + (f"$^{{{numbers[x]}}}$" if x else "")
+        for agent, x in zip(agents, notes, strict=True)
+    ]
+    return names, [f"$^{{{n}}}$Not comparable: {literal(note)}" for note, n in numbers.items()]
 
 
 def _signed(text: str) -> str:
@@ -35,7 +28,7 @@ def _score(value: float | None) -> str:
     return "" if value is None else _signed(f"{value:z,.{decimals(value)}f}")
 
 
-def _tabular(analysis: Analysis, header: Sequence[str], rows: Rows) -> bytes:
+def _tabular(analysis: Analysis, header: Sequence[str], rows: Rows, notes: list[str]) -> bytes:
     kinds = {entry.scored_by for label in analysis.labels for entry in label.games.values()}
     lines = [
         f"% Scored by {' and '.join(sorted(kinds))}. Names in italics are published.",
@@ -45,6 +38,7 @@ def _tabular(analysis: Analysis, header: Sequence[str], rows: Rows) -> bytes:
         r"\midrule",
         *(" & ".join(row) + r" \\" for row in rows),
         r"\bottomrule",
+        *(rf"\multicolumn{{{len(header)}}}{{l}}{{\footnotesize {note}}} \\" for note in notes),
         r"\end{tabular}",
     ]
     return ("\n".join(lines) + "\n").encode()
@@ -58,21 +52,28 @@ def _scores(analysis: Analysis) -> bytes:
         baselines = BASELINES.get(game, (None, None))[: len(players)]
         means = [x.games[game].scores.mean() if game in x.games else None for x in agents]
         name = game.removesuffix("-v5") if game in BASELINES else game
-        return [_literal(name), *map(_score, [*baselines, *means])]
+        return [literal(name), *map(_score, [*baselines, *means])]
 
-    return _tabular(analysis, ["Game", *players, *map(_name, agents)], map(row, analysis.games))
+    # The labels go first, so that among equally common terms theirs count as the usual.
+    count, notes = (
+        len(analysis.labels),
+        notes_on(analysis.labels + analysis.published, analysis.games),
+    )
+    names, notes = _names(agents, notes[count:] + notes[:count])
+    return _tabular(analysis, ["Game", *players, *names], map(row, analysis.games), notes)
 
 
 def _aggregates(analysis: Analysis) -> bytes:
+    names, notes = _names([agent for agent, _ in analysis.aggregates], analysis.aggregate_notes)
     rows = (
         [
-            _name(agent),
+            own,
             str(len(agent.normalized())),
             *(_signed(shown(results[name], 3)) for name in STATISTICS),
         ]
-        for agent, results in analysis.aggregates
+        for own, (agent, results) in zip(names, analysis.aggregates, strict=True)
     )
-    return _tabular(analysis, ["Agent", "Games", *map(str.capitalize, STATISTICS)], rows)
+    return _tabular(analysis, ["Agent", "Games", *map(str.capitalize, STATISTICS)], rows, notes)
 
 
 def files(analysis: Analysis) -> dict[str, bytes]:

@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrl.reports.analysis import STATISTICS, Agent, Analysis
+from jaxrl.reports.analysis import STATISTICS, Agent, Analysis, notes_on
 from jaxrl.reports.numbers import shown
 from jaxrl.reports.references import BASELINES
+from jaxrl.reports.results import MOST_EPISODES
 from jaxrl.reports.tables import Rows
 
+APART = "Not comparable"
 CREDITS = (
     "Rows in italics are other people's, and appear only beside runs with the same rules and "
     "steps. DER, DrQ(eps), SPR and SimPLe are the runs of Agarwal et al. 2021, and BBF those of "
@@ -33,18 +35,37 @@ def _name(agent: Agent) -> str:
 
 def _game_table(analysis: Analysis, game: str) -> str:
     rows: list[Sequence[Any]] = []
-    for agent in (x for x in analysis.labels + analysis.published if game in x.games):
+    agents = [x for x in analysis.labels + analysis.published if game in x.games]
+    for agent, note in zip(agents, notes_on(agents, [game]), strict=True):
         entry = agent.games[game]
         steps, seeds = f"{entry.terms.steps:,}", len(entry.scores)
         runs = [] if agent.published else analysis.groups[agent.name][game]
         if any(run.steps < run.terms.steps for run in runs):
             steps += ", or until the target"
         counted = seeds if runs or seeds > 1 else ""
-        rules = _literal(entry.terms.rules)
-        rows.append((_name(agent), rules, steps, counted, entry.scored_by, shown(entry.mean())))
+        rules, score = _literal(entry.terms.rules), shown(entry.mean())
+        rows.append((_name(agent), rules, steps, counted, entry.scored_by, score, _literal(note)))
     for player, baseline in zip(("Random", "Human"), BASELINES.get(game, ()), strict=False):
-        rows.append((f"*{player}*", "", "", "", "", f"{baseline:,g}"))
-    return _table(("Label", "Protocol", "Steps", "Seeds", "Scored by", "Score"), rows)
+        rows.append((f"*{player}*", "", "", "", "", f"{baseline:,g}", ""))
+    return _table(("Label", "Protocol", "Steps", "Seeds", "Scored by", "Score", APART), rows)
+
+
+def _unmatched(analysis: Analysis) -> list[str]:
+    rows = (
+        (
+            f"*{_literal(name)}*",
+            *map(_literal, x.terms[:2]),
+            f"{x.terms.steps:,}",
+            x.scored_by,
+            shown(x.mean()),
+        )
+        for name, x in analysis.unmatched
+    )
+    return [
+        "## Baselines on other terms",
+        "No run has the game, protocol and steps of these rows, so they compare with none.",
+        _table(("Label", "Game", "Protocol", "Steps", "Scored by", "Score"), rows),
+    ]
 
 
 def _method(analysis: Analysis) -> str:
@@ -52,7 +73,10 @@ def _method(analysis: Analysis) -> str:
     meanings = {
         "evaluation": "A score by evaluation is the mean of a seed's last evaluation.",
         "training": f"A score by training is the mean of a seed's last {analysis.last} training "
-        "episodes, or of all if it has fewer.",
+        "episodes, or of all if it has fewer."
+        if analysis.last
+        else "A score by training is the mean of the episodes that ended in the last tenth of a "
+        f"seed's steps: at least one, and at most the last {MOST_EPISODES}.",
     }
     return (
         f"{' '.join(meanings[kind] for kind in sorted(kinds))} Curves show training. Brackets and "
@@ -69,8 +93,11 @@ def _aggregates(analysis: Analysis) -> list[str]:
             len(agent.normalized()),
             " and ".join(sorted({entry.scored_by for entry in agent.games.values()})),
             *(shown(results.get(name), 3) for name in names),
+            _literal(note),
         )
-        for agent, results in analysis.aggregates
+        for (agent, results), note in zip(
+            analysis.aggregates, analysis.aggregate_notes, strict=True
+        )
     )
     return [
         "## Human-normalised scores",
@@ -79,7 +106,7 @@ def _aggregates(analysis: Analysis) -> list[str]:
         "the median of all 57 games from five (Aitchison et al. 2023). A row in italics without "
         "intervals is from each game's published mean, so its interquartile mean and gap differ a "
         "little from its authors', which are over single runs.",
-        _table(("Label", "Games", "Scored by", *map(str.capitalize, names)), rows),
+        _table(("Label", "Games", "Scored by", *map(str.capitalize, names), APART), rows),
         "![Aggregate scores](aggregates.png)",
         "![Aggregate learning curves](aggregate-curves.png)",
         "![Performance profiles](profiles.png)",
@@ -100,11 +127,10 @@ def _improvements(analysis: Analysis) -> list[str]:
 
 def page(analysis: Analysis) -> str:
     parts = ["# Report", _method(analysis), "![Learning curves](curves.png)"]
-    if analysis.unscored:
-        parts += ["## Left out", "\n".join(f"- {_literal(x)}." for x in analysis.unscored)]
     parts += _aggregates(analysis) if analysis.aggregates else []
     parts += _improvements(analysis) if analysis.improvements else []
     parts += ["## Games", CREDITS]
     for game in analysis.games:
         parts += [f"### {_literal(game)}", _game_table(analysis, game)]
+    parts += _unmatched(analysis) if analysis.unmatched else []
     return "\n\n".join(parts) + "\n"

@@ -1,21 +1,19 @@
 """What runs scored, read from their folders and grouped by label and game."""
 
-import warnings
+import os
+import re
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from jaxrl.config.files import read_layers
 from jaxrl.core import extension
 from jaxrl.core.errors import InputError
-from jaxrl.core.settings import Config
 from jaxrl.core.types import GameIdentity
 from jaxrl.core.values import Count, Name, Seeds
+from jaxrl.reports.pooling import Making, check_pool, making
 from jaxrl.reports.references import ScoredBy, Terms
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs.agent_logger import RECENT_EPISODES
@@ -31,15 +29,15 @@ from jaxrl.runs.logs.tables import (
 )
 from jaxrl.runs.storage.files import DamagedError, local_path
 
-MAY_DIFFER = Config.free_keys | {"seeds", "total_steps", "deterministic"}
 CURVE_POINTS = 1_000
+LAST_SHARE, MOST_EPISODES = 0.1, 100  # Of a run, for a score by training.
 
 
 class Result(NamedTuple):
     """One seed of one run."""
 
     folder: Path
-    settings: dict[str, Any]
+    making: Making
     seed: int
     terms: Terms  # Its steps are total_steps, or those so far of a run that is not finished.
     scored_by: ScoredBy
@@ -47,25 +45,37 @@ class Result(NamedTuple):
     steps: int
     curve: np.ndarray  # Rows of step and running mean return, in training.
     clock: np.ndarray  # Rows of step and seconds.
+    notes: tuple[str, ...] = ()  # What sets it apart from the usual scores of its game.
 
 
 Groups = dict[str, dict[str, list[Result]]]  # By label, and then by game.
 
 
-class Reading(NamedTuple):
-    groups: Groups
-    unscored: list[str]  # A sentence for each seed that is left out.
-
-
 def _folders(paths: Iterable[Path]) -> list[Path]:
     found = []
     for path in map(local_path, paths):
-        inside = sorted(record.parent for record in path.rglob("run.json"))
-        inside = [folder for folder in inside if not RunFolder(folder).other_kind()]
+        inside = [folder for folder in _runs_in(path) if not RunFolder(folder).other_kind()]
         if not inside:
             raise InputError(f"there is no run of an agent in {path}")
-        found += inside
+        found += sorted(inside)
     return found
+
+
+def _runs_in(path: Path) -> Iterator[Path]:
+    """Also behind links. A folder that cannot be read may hold some, and so is an error."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot look for runs in {error.filename}: {error.strerror}")
+
+    visited = set()
+    for name, inner, files in os.walk(path, onerror=refuse, followlinks=True):
+        if (real := Path(name).resolve()) in visited:
+            inner.clear()
+        elif "run.json" in files:
+            yield Path(name)
+        elif "config.toml" in files and EPISODES in files:
+            raise InputError(f"{name} has a run's tables and no run.json; restore it, or move it")
+        visited.add(real)
 
 
 class _Identity(BaseModel):
@@ -80,7 +90,7 @@ class _Identity(BaseModel):
 
 def _read_settings(run: RunFolder) -> dict[str, Any]:
     path = run.path / "config.toml"
-    settings = read_layers(path)[1][-1]
+    [settings] = run.source().inherited
     try:
         settings |= _Identity(**settings).model_dump(by_alias=True)
     except ValidationError as errors:
@@ -88,8 +98,7 @@ def _read_settings(run: RunFolder) -> dict[str, Any]:
         raise InputError(
             f"{path} is not as jaxrl wrote it: {error['loc'][0]}: {error['msg']}"
         ) from None
-    if edits := run.edits():
-        raise InputError(f"a run's settings were edited: {edits[0]}; only its label may be")
+    run.check_unedited()
     for unscored in extension.each("unscored"):
         if reason := unscored(settings):
             raise InputError(f"{run.path} {reason}, so its episodes are no game's scores")
@@ -144,8 +153,30 @@ def _game_of(settings: dict[str, Any]) -> GameIdentity:
 
 def _usual_score(game: GameIdentity, settings: dict[str, Any]) -> ScoredBy:
     """Atari 100k is scored by the final policy, and Procgen on its test levels."""
-    evaluated = game.rules.startswith(("atari100k", "levels=")) and settings.get("eval_every")
-    return "evaluation" if evaluated else "training"
+    wanted = game.rules.startswith(("atari100k", "levels="))
+    wanted |= settings.get("target_by") == "evaluation"
+    return "evaluation" if wanted and settings.get("eval_every") else "training"
+
+
+def _late_returns(ends: np.ndarray, returns: np.ndarray, steps: int, last: int | None) -> Any:
+    """A fixed number of episodes would reach back to the start of a short run."""
+    late = int((ends > (1 - LAST_SHARE) * steps).sum())
+    return returns[-(last or min(max(late, 1), MOST_EPISODES)) :]
+
+
+def _notes(settings: dict[str, Any], scored_by: ScoredBy) -> tuple[str, ...]:
+    training, seen = scored_by == "training", settings.get("env.observation", "pixels")
+    on_atari = "env.protocol" in settings
+    notes = {
+        f"from {'RAM' if seen == 'ram' else 'silhouettes'}": on_atari and seen != "pixels",
+        "from a cropped screen": settings.get("env.cropped"),
+        "with a subset of the actions": on_atari and settings.get("env.actions"),
+        "without any points won between lives": training and settings.get("env.envpool_lives"),
+        "on its training levels": training and settings.get("env.levels"),
+        f"with games cut at {settings.get('eval_max_steps')} steps": not training
+        and settings.get("eval_max_steps"),
+    }
+    return tuple(note for note, applies in notes.items() if applies)
 
 
 def _curve(episodes: np.ndarray) -> np.ndarray:
@@ -155,7 +186,7 @@ def _curve(episodes: np.ndarray) -> np.ndarray:
     return np.stack([episodes[kept, 1], running_means(episodes[:, 2])[kept]], -1)
 
 
-def _read(folder: Path, last: int, score: ScoredBy | None) -> Iterator[Result | str]:
+def _read(folder: Path, last: int | None, score: ScoredBy | None) -> Iterator[Result]:
     run = RunFolder(folder)
     record = run.record()  # This also refuses a newer format.
     settings, summary = _read_settings(run), run.summary()
@@ -165,74 +196,41 @@ def _read(folder: Path, last: int, score: ScoredBy | None) -> Iterator[Result | 
         )
     game = record.game or _game_of(settings)
     scored_by = score or _usual_score(game, settings)
-    if not score and scored_by == "training" and settings.get("env.levels"):
-        warnings.warn(
-            f"{folder} is scored on its training levels, since it had no eval_every", stacklevel=2
-        )
+    made, notes = making(settings, record, scored_by), _notes(settings, scored_by)
     training, clock = _read_episodes(run, summary), _read_clock(run, summary)
     scored = training if scored_by == "training" else _read_evaluations(run, summary)
     for seed in settings["seeds"]:
         _, ends, returns = scored[scored[:, 0] == seed].T
         if not len(returns):
-            yield f"seed {seed} of {folder} has finished no episode of {scored_by}"
-            continue
-        steps = summary["steps"] if scored_by == "training" else int(ends[-1])
-        counted = returns[-last:] if scored_by == "training" else returns[ends == steps]
+            raise InputError(
+                f"seed {seed} of {folder} has finished no episode of {scored_by}, so it has no "
+                "score; resume it, choose another --score, or name only the other runs"
+            )
+        if scored_by == "training":
+            steps, counted = summary["steps"], _late_returns(ends, returns, summary["steps"], last)
+        else:
+            steps, counted = int(ends[-1]), returns[ends == ends[-1]]
         at_end = summary["status"] == "finished" and steps == summary["steps"]
-        terms = Terms(*game, record.starts[-1].total_steps if at_end else steps)
+        terms = Terms(*game, record.lengths[-1] if at_end else steps)
         curve = _curve(training[training[:, 0] == seed])
         mean = float(counted.mean())
-        yield Result(folder, settings, seed, terms, scored_by, mean, steps, curve, clock)
+        yield Result(folder, made, seed, terms, scored_by, mean, steps, curve, clock, notes)
 
 
-def read_groups(paths: Iterable[Path], last: int, score: ScoredBy | None) -> Reading:
+def read_groups(paths: Iterable[Path], last: int | None, score: ScoredBy | None) -> Groups:
     """Takes runs' folders, and folders with runs anywhere inside."""
     groups: Groups = {}
-    unscored = []
     for result in (x for folder in _folders(paths) for x in _read(folder, last, score)):
-        if isinstance(result, str):
-            unscored.append(result)
-            warnings.warn(f"{result}, and is left out", stacklevel=2)
-            continue
-        games = groups.setdefault(result.settings["label"], {})
+        games = groups.setdefault(result.making["label"], {})
         games.setdefault(result.terms.game, []).append(result)
-    if not groups:
-        raise InputError(f"no run has a score: {unscored[0]}")
     for label, games in groups.items():
-        _check_pool(label, [x for results in games.values() for x in results if x.terms.rules])
         for results in games.values():
             results.sort(key=lambda result: result.seed)
-            _check_pool(label, results)
-            _check_seeds(label, results)
-    in_order = {label: dict(sorted(games.items())) for label, games in sorted(groups.items())}
-    return Reading(in_order, unscored)
+        check_pool(label, games)
+    return {x: dict(sorted(groups[x].items())) for x in sorted(groups, key=_natural_order)}
 
 
-def _check_pool(label: str, results: list[Result]) -> None:
-    for name, what in {
-        "terms.rules": "different protocols",
-        "terms.steps": "unequal budgets",
-        "scored_by": "two kinds of score",
-    }.items():
-        for other in results:
-            ours, theirs = map(attrgetter(name), (results[0], other))
-            if ours != theirs:
-                raise InputError(
-                    f"{label!r} would pool {what}: {ours} in {results[0].folder} and {theirs} in "
-                    f"{other.folder}; leave one out, or change the label in its config.toml"
-                )
-
-
-def _check_seeds(label: str, results: list[Result]) -> None:
-    for first, second in pairwise(results):
-        if first.seed == second.seed:
-            raise InputError(
-                f"{label!r} would count seed {first.seed} twice: "
-                f"it is in {first.folder} and in {second.folder}"
-            )
-        shared = (first.settings.keys() & second.settings.keys()) - MAY_DIFFER
-        if keys := sorted(key for key in shared if first.settings[key] != second.settings[key]):
-            warnings.warn(
-                f"{label!r} pools {first.folder} and {second.folder}, which differ in {keys[0]}",
-                stacklevel=2,
-            )
+def _natural_order(label: str) -> list[Any]:
+    """2 before 10, and 3e-05 before 0.001."""
+    parts = re.split(r"((?:(?<==)-)?\d+(?:\.\d+)?(?:e[-+]?\d+)?)", label.casefold())
+    return [[float(part) if index % 2 else part for index, part in enumerate(parts)], label]

@@ -29,22 +29,25 @@ def _scores(analysis: Analysis) -> Rows:
         for game, results in analysis.groups[label.name].items():
             shares = _numbers(normalized.get(game, [np.nan] * len(results)))
             for x, share in zip(results, shares, strict=True):
-                yield label.name, game, x.terms.rules, x.seed, x.steps, x.score, share, x.scored_by
+                terms = game, x.terms.rules, x.seed, x.steps
+                yield label.name, *terms, x.score, share, x.scored_by, "; ".join(x.notes)
 
 
 def _aggregates(analysis: Analysis, published: bool) -> bytes:
     rows = (
-        (agent.name, len(agent.normalized()), name, *_numbers(result))
-        for agent, results in analysis.aggregates
+        (agent.name, len(agent.normalized()), name, *_numbers(result), note)
+        for (agent, results), note in zip(
+            analysis.aggregates, analysis.aggregate_notes, strict=True
+        )
         if agent.published == published
         for name, result in results.items()
     )
-    return _csv("label,games,statistic,value,low,high", rows)
+    return _csv("label,games,statistic,value,low,high,note", rows)
 
 
 def files(analysis: Analysis) -> dict[str, bytes]:
     improvements = ((*pair, n, *_numbers(x)) for pair, (n, x) in analysis.improvements.items())
-    columns = "label,game,protocol,seed,steps,score,human_normalized,scored_by"
+    columns = "label,game,protocol,seed,steps,score,human_normalized,scored_by,note"
     return {
         "scores.csv": _csv(columns, _scores(analysis)),
         "aggregates.csv": _aggregates(analysis, published=False),

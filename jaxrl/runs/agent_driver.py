@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxrl.core.errors import InputError
 from jaxrl.core.types import TrainState
 from jaxrl.runs.devices.replicas import Replicas, Report
 from jaxrl.runs.driver import Driver, check_finite
@@ -23,6 +24,13 @@ Callback = Callable[[dict[str, Any]], Any]
 _episode_metrics = jax.jit(jax.vmap(episode_metrics))
 
 
+class Listeners(NamedTuple):
+    """Either may return True to save and stop."""
+
+    callback: Callback | None = None  # The user's, which hears each update's metrics.
+    progress: Callable[[int], bool | None] | None = None  # Hears the step now and then.
+
+
 class AgentDriver(Driver):
     """Trains the replicas for a logger at each point of a sweep, or for an ordinary run's one."""
 
@@ -34,12 +42,17 @@ class AgentDriver(Driver):
         points: dict[int, AgentLogger],
         state: TrainState,
         stop: StopRequest,
-        callback: Callback | None,
+        listeners: Listeners,
     ) -> None:
         super().__init__(list(points.values()), stop)
-        self.replicas, self.points, self.state = replicas, points, state
-        self._callback = callback
+        self.replicas, self._points, self.state = replicas, points, state
+        self._listeners = listeners
         self._evaluators: dict[int, RunEvaluator] = {}
+
+    @property
+    def points(self) -> dict[int, AgentLogger]:
+        """Those that still train."""
+        return {point: logger for point, logger in self._points.items() if logger in self.loggers}
 
     def drive(self) -> None:
         try:
@@ -58,8 +71,10 @@ class AgentDriver(Driver):
         for point, logger in self.points.items():
             logger.add_episodes(reports[point].episodes)
             logger.add_update(reports[point].metrics, seconds)
-        if self._callback:
-            self._call_back(self._callback, report)
+        if self._listeners.callback:
+            self._call_back(self._listeners.callback, report)
+        if self._listeners.progress and self._listeners.progress(self.leader.step):
+            self.asked_to_stop = True
 
     def _call_back(self, callback: Callback, report: Report) -> None:
         metrics = jax.device_get(report.metrics | _episode_metrics(report.episodes))
@@ -82,9 +97,12 @@ class AgentDriver(Driver):
             evaluate = partial(self._evaluators[point].evaluate, spectator=self._check_stop)
             states = self.replicas.of_point(self.replicas.whole(self.state), point)
             seeds = range(len(logger.config.seeds))
-            logger.add_evaluations(
-                [evaluate(replica(states, index), logger.step) for index in seeds]
-            )
+            try:
+                played = [evaluate(replica(states, index), logger.step) for index in seeds]
+            except InputError:
+                self._save()  # The training is sound, and can go on with other settings.
+                raise
+            logger.add_evaluations(played)
 
     def _check_stop(self, *seen: object) -> None:
         self.stop.check()

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from jaxrl.config.changes import Point
 from jaxrl.core.errors import RunError
 from jaxrl.runs.logs.logger import Logger
 from jaxrl.runs.logs.weights_and_biases import mirrored
 from jaxrl.runs.process import hosts
 from jaxrl.runs.process.display import progress_bar, say
 from jaxrl.runs.process.signals import StopRequest
+from jaxrl.runs.requests import Request
 
 
 class Driver(ABC):
@@ -23,8 +23,12 @@ class Driver(ABC):
     title: str
 
     def __init__(self, loggers: Sequence[Logger], stop: StopRequest) -> None:
-        self.loggers, self.leader, self.stop = loggers, loggers[0], stop
+        self.loggers, self.stop = loggers, stop
         self.asked_to_stop = False  # By the user's callback.
+
+    @property
+    def leader(self) -> Logger:
+        return self.loggers[0]
 
     @abstractmethod
     def _update(self) -> None: ...
@@ -49,21 +53,22 @@ class Driver(ABC):
                 self._train()
         except (KeyboardInterrupt, SystemExit):
             if self.stop.signal:
-                self._conclude("stopped")
+                self._conclude("stopped", self.loggers)
             raise
-        self._conclude("finished" if self._complete() else "stopped")
+        self._conclude("finished" if self._complete() else "stopped", self.loggers)
 
     def _complete(self) -> bool:
         return all(logger.complete for logger in self.loggers)
 
     def _train(self) -> None:
-        config, loggers = self.leader.config, self.loggers
+        config = self.leader.config
         total = config.num_updates * config.steps_per_update
-        copies = len(loggers) * len(config.seeds)
+        copies = len(self.loggers) * len(config.seeds)
         with progress_bar(self.title, done=self.leader.step, copies=copies) as bar:
             self._evaluate_if_due()
+            self._finish_early()
             while not self._complete():
-                mine = any(logger.checkpoint_due for logger in loggers)
+                mine = any(logger.checkpoint_due for logger in self.loggers)
                 due, self.stop.signal, asked = hosts.largest(
                     mine, self.stop.heard, self.asked_to_stop
                 )
@@ -73,12 +78,23 @@ class Driver(ABC):
                     self._save()
                 self.stop.check()
                 self._update()
-                for logger in loggers if self._complete() else []:
-                    logger.add_metrics()
+                for logger in self.loggers:
+                    if logger.complete:
+                        logger.add_metrics()
                 bar.show(self.leader.step, total, self._status())
                 self._evaluate_if_due()
-            for logger in loggers:  # An evaluation may have ended the run.
+                self._finish_early()
+            for logger in self.loggers:  # An evaluation may have ended the run.
                 logger.add_metrics()
+
+    def _finish_early(self) -> None:
+        """A point of a sweep that has reached its target ends here, and the others go on."""
+        done = [logger for logger in self.loggers if logger.complete]
+        if done and not self._complete():
+            for logger in done:
+                logger.add_metrics()
+            self._conclude("finished", done)
+            self.loggers = [logger for logger in self.loggers if logger not in done]
 
     def _save(self) -> None:
         if self.leader.step == self.leader.saved_step:
@@ -88,9 +104,9 @@ class Driver(ABC):
         for logger in self.loggers:
             logger.after_save()
 
-    def _conclude(self, status: str) -> None:
+    def _conclude(self, status: str, loggers: Sequence[Logger]) -> None:
         self._save()
-        for logger in self.loggers:
+        for logger in loggers:
             logger.draw()
             logger.write_summary(status)
         hosts.wait()
@@ -107,12 +123,18 @@ def check_finite(logger: Logger, finite: dict[str, np.ndarray]) -> None:
 
 
 @contextlib.contextmanager
-def under_way(loggers: Sequence[Logger], sweep: list[Point], devices: int) -> Iterator[None]:
+def under_way(loggers: Sequence[Logger], request: Request, devices: int) -> Iterator[None]:
     """Records the start in each folder and, unless the run finishes, how it ended."""
     try:
         for logger in loggers if hosts.leads() else []:
             logger.folder.note_start(
-                logger.config, sweep, logger.step, devices, logger.hooks, logger.game
+                logger.config,
+                request.sweep,
+                request.code,
+                logger.step,
+                devices,
+                logger.hooks,
+                logger.game,
             )
             logger.open()
             verb = f"resuming from step {logger.step:,}" if logger.step else "starting"
@@ -121,14 +143,15 @@ def under_way(loggers: Sequence[Logger], sweep: list[Point], devices: int) -> It
     except (KeyboardInterrupt, SystemExit):
         path = loggers[0].folder.path.parent if len(loggers) > 1 else loggers[0].folder.path
         say(
-            f"stopped at step {loggers[0].saved_step:,}; "
+            f"stopped at step {max(x.saved_step for x in loggers):,}; "
             f"go on with: jaxrl resume {shlex.quote(str(path))}"
         )
         raise
     except Exception as error:
         for logger in loggers:
             with contextlib.suppress(OSError):
-                if (logger.folder.path / "config.toml").exists():
+                unfinished = not logger.folder.is_finished(logger.config)
+                if unfinished and (logger.folder.path / "config.toml").exists():
                     logger.write_summary("failed", error=str(error))
         if hasattr(error, "__notes__"):  # It is from the user's environment: show where.
             raise

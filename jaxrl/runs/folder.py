@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import tomllib
-import warnings
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,21 +12,22 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
-from jaxrl.config import load_any_config, load_config, other_kind
-from jaxrl.config.changes import Point, differences
+from jaxrl.config import agent_config, any_config, other_kind
+from jaxrl.config.changes import Point
 from jaxrl.config.checking import R
-from jaxrl.config.files import read_layers, to_toml
+from jaxrl.config.files import Source, read_toml, to_toml
 from jaxrl.core import registry
 from jaxrl.core.errors import InputError
 from jaxrl.core.extension import Hooks, RunKind
 from jaxrl.core.registry import SELECTORS
 from jaxrl.core.settings import Config, Factory, RunSettings, flatten
 from jaxrl.core.types import GameIdentity
-from jaxrl.runs.process.provenance import machine, source_digests
+from jaxrl.runs import migrations
+from jaxrl.runs.code import Code, passed_factories
+from jaxrl.runs.process.provenance import machine
 from jaxrl.runs.storage.arrays import fingerprint
 from jaxrl.runs.storage.checkpoints import FORMAT, Checkpoints
-from jaxrl.runs.storage.files import PARTIAL, local_path, read_record, write_atomically, write_json
-from jaxrl.runs.storage.locks import LOCK
+from jaxrl.runs.storage.files import json_bytes, local_path, read_record, write_json, write_together
 
 
 class Start(BaseModel):
@@ -37,7 +37,7 @@ class Start(BaseModel):
     step: int
     total_steps: int
     devices: int = 1
-    sources: dict[str, str] = {}  # The SHA-256 of each of the user's modules that it is made by.
+    code: Code = {}
     loaded: dict[str, str] = {}  # The fingerprints of what it took from other folders.
 
 
@@ -47,10 +47,16 @@ class Record(BaseModel):
     format: int = FORMAT
     plugins: list[str] = []  # Only ever shown to the user, never imported.
     factories: dict[str, str] = {}
+    code: Code = {}  # As it last trained, or as the user has since accepted it.
     sweep: list[Point] = []
     game: GameIdentity | None = None
     starts: list[Start] = Field(min_length=1)
     settings: dict[str, dict[str, Any]] = {}  # What its files held: settings, or else a digest.
+
+    @property
+    def lengths(self) -> list[int]:
+        """Each total_steps that it has had."""
+        return list(dict.fromkeys(start.total_steps for start in self.starts))
 
 
 class Summary(BaseModel):
@@ -72,19 +78,8 @@ def _contents(name: str, data: bytes) -> dict[str, Any]:
     return {"the SHA-256": hashlib.sha256(data).hexdigest()}
 
 
-def _passed_factories(config: RunSettings) -> dict[str, str]:
-    """The names of the factories that replace what the settings name."""
-    named = {kind: registry.selected(config, kind).factory for kind in registry.kinds(config)}
-    passed = config.factories._asdict().items()
-    return {
-        kind: registry.qualified_name(f) for kind, f in passed if f and f is not named.get(kind)
-    }
-
-
-def _as_trained(stored: dict[str, Any]) -> dict[str, Any]:
-    """What a stored run had, where it lacks a key whose default is something else."""
-    lacking = stored.get("network.torso") == "impala" and "network.initializer" not in stored
-    return {"network.initializer": "orthogonal"} if lacking else {}
+def factory_names(config: RunSettings) -> dict[str, str]:
+    return {kind: registry.qualified_name(f) for kind, f in passed_factories(config).items()}
 
 
 def loaded_fingerprints(hooks: Sequence[Hooks]) -> dict[str, str]:
@@ -102,19 +97,24 @@ class RunFolder:
     def other_kind(self) -> RunKind | None:
         """What it holds, if that is a run and no agent's."""
         path = self.path / "config.toml"
-        return other_kind(read_layers(path)[1]) if self.holds_run() and path.is_file() else None
+        return other_kind([read_toml(path)]) if self.holds_run() and path.is_file() else None
 
     def record(self) -> Record:
         path = self.path / "run.json"
         if not self.holds_run():
             raise InputError(f"{self.path} is not a run's folder: there is no {path}")
-        return read_record(path, Record, FORMAT)
+        return read_record(path, Record, FORMAT, migrations.record)
+
+    def source(self) -> Source:
+        """The run's settings, unchecked."""
+        format, path = self.record().format, self.path / "config.toml"
+        return Source(path.stem, [migrations.settings(read_toml(path), format)], {})
 
     def config(self, **factories: Factory | None) -> Config:
         """The run's settings, with the code that it needs from the user."""
         if other := self.other_kind():
             raise InputError(f"{self.path} holds {other.noun}, not an agent")
-        config = self._load(load_config)
+        config = self._load(agent_config)
         # A policy needs no optimiser, and `check_usable` asks for it before any training.
         for kind, name in self.record().factories.items():
             if kind in SELECTORS:
@@ -123,12 +123,12 @@ class RunFolder:
 
     def any_config(self) -> RunSettings:
         """The settings alone, of whatever kind of run."""
-        return self._load(load_any_config)
+        return self._load(any_config)
 
-    def _load(self, load: Callable[[Path, dict[str, Any]], R]) -> R:
-        plugins, path = self.record().plugins, self.path / "config.toml"
+    def _load(self, load: Callable[[Source], R]) -> R:
+        plugins, source = self.record().plugins, self.source()
         try:
-            return load(path, _as_trained(read_layers(path)[1][-1]))
+            return load(source)
         except InputError as error:
             if not plugins:
                 raise
@@ -153,45 +153,10 @@ class RunFolder:
         except (OSError, ValueError):
             return {}
 
-    def check_usable(self, config: RunSettings, sweep: list[Point]) -> None:
-        """Refuses unless the folder is new, empty, or holds this same run. Writes nothing."""
-        advice = "choose another folder with --out"
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file; {advice}")
-        others = {entry.name for entry in self.path.glob("*")}
-        others -= {LOCK, f"run.json{PARTIAL}", f"config.toml{PARTIAL}"}
-        if not self.holds_run():
-            if others:
-                raise InputError(f"{self.path} holds other files, such as {min(others)}; {advice}")
-            return
-        record = self.record()
-        if others == {"run.json"}:  # Killed between its first two files.
-            return
-        if edits := self.edits(config.free_keys):
+    def check_unedited(self, free_keys: Collection[str] = Config.free_keys) -> None:
+        if edits := self.edits(free_keys):
             raise InputError(
                 f"the run's settings were edited: {'; '.join(edits)}. Undo that to go on"
-            )
-        if isinstance(config, Config):
-            saved: RunSettings = self.config(**config.factories._asdict())
-        elif self.other_kind():
-            saved = self.any_config()
-        else:
-            raise InputError(f"{self.path} holds an agent; {advice}")
-        changes = differences(saved, config, ignored=["total_steps"])
-        if config.total_steps < (least := record.starts[-1].total_steps):
-            changes.append(f"total_steps is {least} there, and may only be raised")
-        if record.sweep != sweep:
-            changes.append(f"the sweep is {record.sweep} there and {sweep} here")
-        asked = _passed_factories(config)
-        for kind in sorted(record.factories | asked):
-            old, new = record.factories.get(kind, "built in"), asked.get(kind, "built in")
-            # The same function has another module's name when its file is run as a script.
-            if old.rpartition(".")[2] != new.rpartition(".")[2]:
-                changes.append(f"{kind}= is {old} there and {new} here")
-        if changes:
-            raise InputError(
-                f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
-                f"To start a new one, {advice}"
             )
 
     def edits(self, free_keys: Collection[str] = Config.free_keys) -> list[str]:
@@ -200,7 +165,7 @@ class RunFolder:
         for name, old in self.record().settings.items():
             if (path := self.path / name).exists():
                 is_toml = path.suffix == ".toml"
-                new = read_layers(path)[1][-1] if is_toml else _contents(name, path.read_bytes())
+                new = read_toml(path) if is_toml else _contents(name, path.read_bytes())
                 found += [
                     f"{key} was {old.get(key)} and is {new.get(key)} in {path}"
                     for key in sorted((old.keys() | new.keys()) - {*free_keys, "total_steps"})
@@ -218,6 +183,7 @@ class RunFolder:
         self,
         config: RunSettings,
         sweep: list[Point],
+        code: Code,
         step: int,
         devices: int,
         hooks: Sequence[Hooks],
@@ -230,30 +196,27 @@ class RunFolder:
                 "devices": devices,
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
                 "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
-                "sources": source_digests(config),
+                "code": code,
                 "loaded": loaded_fingerprints(hooks),
                 **machine(),
             }
         )
         before = self.record().starts if self.holds_run() else []
-        for module, sha256 in before[-1].sources.items() if before else ():
-            if start.sources.get(module, sha256) != sha256:
-                warnings.warn(
-                    f"the source of {module} has changed since {self.path} last trained, "
-                    "so the rest of the run may be another algorithm's",
-                    stacklevel=2,
-                )
         files = {name: data for x in hooks for name, data in x.files.items()}
         files["config.toml"] = to_toml(config).encode()
         plugins = {registry.selected(config, kind).plugin for kind in registry.kinds(config)}
         record = Record(
             plugins=sorted(module for module in plugins if module),
-            factories=_passed_factories(config),
+            factories=factory_names(config),
+            code=code,
             sweep=sweep,
             game=game,
             starts=[*before, start],
             settings={name: _contents(name, data) for name, data in files.items()},
         )
-        write_json(self.path / "run.json", record.model_dump())
-        for name, data in files.items():
-            write_atomically(self.path / name, data)
+        files = {"run.json": json_bytes(record.model_dump())} | files
+        write_together({self.path / name: data for name, data in files.items()})
+
+    def accept(self, code: Code) -> None:
+        """From now on the run counts as made by this code."""
+        write_json(self.path / "run.json", self.record().model_dump() | {"code": code})

@@ -6,16 +6,16 @@ import time
 import warnings
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config import override
-from jaxrl.config.changes import Point, check_size, folder_name
+from jaxrl.config.changes import Point, check_size
 from jaxrl.config.determinism import request_determinism
 from jaxrl.core.errors import InputError
-from jaxrl.core.settings import Config
+from jaxrl.core.settings import Config, Factory
 from jaxrl.core.types import TrainState
-from jaxrl.runs.agent_driver import AgentDriver, Callback
+from jaxrl.runs.agent_driver import AgentDriver, Listeners
+from jaxrl.runs.code import identify
 from jaxrl.runs.devices.placement import count_devices
 from jaxrl.runs.devices.replicas import Replicas
 from jaxrl.runs.driver import under_way
@@ -26,6 +26,7 @@ from jaxrl.runs.logs.weights_and_biases import check_installed
 from jaxrl.runs.process import hosts
 from jaxrl.runs.process.display import say
 from jaxrl.runs.process.signals import StopRequest, held_signals
+from jaxrl.runs.requests import Request, accept_code, check_usable, default_folder, exact_replay
 from jaxrl.runs.storage.checkpoints import Checkpoint
 from jaxrl.runs.storage.locks import locked
 
@@ -53,24 +54,32 @@ def point_of(config: Config, sweep: list[Point]) -> int:
 def start(
     config: Config,
     out: str | os.PathLike[str] | None,
-    sweep: list[Point],
+    request: Request,
     devices: int | None,
-    callback: Callback | None = None,
+    listeners: Listeners,
 ) -> list[RunFolder]:
-    folder = RunFolder(Path("runs", folder_name(config, sweep)) if out is None else out)
-    if not sweep:
-        sweep = folder.record().sweep if folder.holds_run() else []
-        return _launch({point_of(config, sweep): Member(folder, config)}, sweep, devices, callback)
+    folder = RunFolder(default_folder(config, request) if out is None else out)
+    if not request.sweep:
+        request = request._replace(sweep=folder.record().sweep if folder.holds_run() else [])
+        members = {point_of(config, request.sweep): Member(folder, config)}
+        return _launch(members, request, devices, listeners)
     if folder.holds_run():
         raise InputError(f"{folder.path} holds a run that is no sweep; choose another with --out")
     members = {}
-    for index, point in enumerate(sweep):
+    for index, point in enumerate(request.sweep):
         own = override(config, point | {"label": f"{config.label} {_name(point)}"})
         members[index] = Member(RunFolder(folder.path / _name(point)), own)
-    return _launch(members, sweep, devices)
+    return _launch(members, request, devices, listeners)
 
 
-def resume(path: Path, overrides: Mapping[str, Any], devices: int | None) -> list[RunFolder]:
+def resume(
+    path: str | os.PathLike[str],
+    overrides: Mapping[str, Any],
+    accept_changes: bool,
+    devices: int | None,
+    listeners: Listeners,
+    **factories: Factory | None,
+) -> list[RunFolder]:
     """Takes a run's folder, or a sweep's."""
     folders = [RunFolder(path)]
     if not folders[0].holds_run():
@@ -79,34 +88,37 @@ def resume(path: Path, overrides: Mapping[str, Any], devices: int | None) -> lis
         ]
         folders = inside or folders
     sweep = folders[0].record().sweep
+    request = Request(identify(folders[0].config(**factories)), sweep, True, accept_changes)
     members = {}
     for folder in folders:
-        saved = folder.config()
-        folder.check_usable(override(saved, overrides), sweep)  # Before its point is trusted.
+        saved = folder.config(**factories)
+        check_usable(folder, override(saved, overrides), request)  # Before its point is trusted.
         members[point_of(saved, sweep)] = Member(folder, override(saved, overrides))
     if folders[0].path != RunFolder(path).path:
         for point in (x for index, x in enumerate(sweep) if index not in members):
             warnings.warn(
                 f"{path} has no {_name(point)}; the sweep's first command trains it", stacklevel=2
             )
-    return _launch(members, sweep, devices)
+    return _launch(members, request, devices, listeners)
 
 
 def _launch(
-    members: Members, sweep: list[Point], devices: int | None, callback: Callback | None = None
+    members: Members, request: Request, devices: int | None, listeners: Listeners
 ) -> list[RunFolder]:
     started, config = time.monotonic(), next(iter(members.values())).config
     if config.deterministic:
         request_determinism()
-    facts = config.flat() | {"env.threads": None, "the sweep": sweep}
+    facts = config.flat() | request.code | {"env.threads": None, "the sweep": request.sweep}
     hosts.check_agreed(facts, "give all the same command")
     if not any(folder.holds_run() for folder, _ in members.values()):
-        check_size(len(config.seeds), len(sweep or [{}]))
-    if _has_work(members, sweep):
+        check_size(len(config.seeds), len(request.sweep or [{}]))
+    if _has_work(members, request):
         check_installed(config)
         for group in _groups(members):
-            _launch_group(group, sweep, devices, started, callback)
+            _launch_group(group, request, devices, started, listeners)
             started = time.monotonic()
+    for folder, _ in members.values() if hosts.leads() else []:
+        accept_code(folder, request)
     return [folder for folder, _ in members.values()]
 
 
@@ -121,13 +133,9 @@ def _groups(members: Members) -> list[Members]:
 
 
 def _launch_group(
-    members: Members,
-    sweep: list[Point],
-    devices: int | None,
-    started: float,
-    callback: Callback | None,
+    members: Members, request: Request, devices: int | None, started: float, listeners: Listeners
 ) -> None:
-    first, config = next(iter(members.values()))
+    (first, config), sweep = next(iter(members.values())), request.sweep
     before = first.record().starts[-1].devices if first.holds_run() else None
     devices = count_devices(devices, before, len(config.seeds) * len(sweep or [{}]), config.shards)
     replicas = Replicas(config, sweep, devices, first.path if first.checkpoints.steps() else None)
@@ -135,13 +143,13 @@ def _launch_group(
         for folder, _ in members.values() if hosts.leads() else []:
             locks.enter_context(locked(folder.path))
         hosts.wait()
-        if _has_work(members, sweep):  # Another process may have been here meanwhile.
-            _train(members, sweep, replicas, stop, started, callback)
+        if _has_work(members, request):  # Another process may have been here meanwhile.
+            _train(members, request, replicas, stop, started, listeners)
 
 
-def _has_work(members: Members, sweep: list[Point]) -> bool:
+def _has_work(members: Members, request: Request) -> bool:
     for folder, config in members.values():
-        folder.check_usable(config, sweep)
+        check_usable(folder, config, request)
     finished = all(folder.is_finished(config) for folder, config in members.values())
     hosts.check_agreed({"finished": finished}, SHARE_THE_FOLDER)
     if not finished:
@@ -156,11 +164,11 @@ def _has_work(members: Members, sweep: list[Point]) -> bool:
 
 def _train(
     members: Members,
-    sweep: list[Point],
+    request: Request,
     replicas: Replicas,
     stop: StopRequest,
     started: float,
-    callback: Callback | None,
+    listeners: Listeners,
 ) -> None:
     loop = replicas.loop
     kind = AgentLogger if hosts.leads() else SecondaryHostLogger
@@ -170,20 +178,20 @@ def _train(
     }
     checkpoints = resume_together(loggers)
     hosts.check_agreed({"the newest step": next(iter(loggers.values())).step}, SHARE_THE_FOLDER)
-    with under_way(list(loggers.values()), sweep, replicas.placement.devices):
-        state = replicas.compile(
-            partial(_first_state, replicas, checkpoints, len(sweep) or 1, stop)
-        )
+    with under_way(list(loggers.values()), request, replicas.placement.devices):
+        state = replicas.compile(partial(_first_state, replicas, checkpoints, request, stop))
         del checkpoints
-        AgentDriver(replicas, loggers, state, stop, callback).drive()
+        AgentDriver(replicas, loggers, state, stop, listeners).drive()
 
 
 def _first_state(
-    replicas: Replicas, checkpoints: dict[int, Checkpoint], points: int, stop: StopRequest
+    replicas: Replicas, checkpoints: dict[int, Checkpoint], request: Request, stop: StopRequest
 ) -> TrainState:
     if not checkpoints:
         return replicas.init()
     # A replica's rounding depends on the vmap's width but not on its neighbours. So a run that is
     # resumed without the rest of its sweep fills their replicas with copies of itself.
     filler = next(iter(checkpoints.values()))
-    return replicas.unpack([checkpoints.get(p, filler) for p in range(points)], stop.check)
+    by_point = [checkpoints.get(p, filler) for p in range(len(request.sweep) or 1)]
+    with exact_replay(request.accept_changes):
+        return replicas.unpack(by_point, stop.check)

@@ -2,15 +2,21 @@
 
 from pathlib import Path
 
+from jaxrl.config.determinism import require_determinism
 from jaxrl.core.errors import InputError
 from jaxrl.core.extension import Opening, load_hooks
 from jaxrl.core.settings import Config
 from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.unread_keys import check_read
 from jaxrl.training.loop import Loop
 
 
 def open_loop(config: Config, resumed: Path | None = None) -> Loop:
-    return Loop(config, load_hooks(config, Opening(resumed)))
+    if config.deterministic:
+        require_determinism()
+    hooks = load_hooks(config, Opening(resumed))
+    check_read(config, hooks, config._origin.asked - config.unused_keys().keys())
+    return Loop(config, hooks)
 
 
 def open_run(name: str, otherwise: str = "") -> tuple[RunFolder, str]:

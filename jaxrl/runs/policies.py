@@ -1,6 +1,5 @@
 """The policies that a run saved."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -15,6 +14,7 @@ from jaxrl.envs import build_env
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.storage.arrays import from_arrays, replica
 from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
+from jaxrl.runs.storage.files import DamagedError
 from jaxrl.training.policy import Policy
 
 
@@ -33,17 +33,25 @@ def under_other_rules(config: Config, changes: Mapping[str, str]) -> Config:
         if key.removeprefix("env.") in unread:
             raise InputError(f"{key} changes only training, and no evaluation")
     changed = override(config, changes)
-    old, new = build_env(config), build_env(changed)
+    check_playable(config, changed)
+    return changed
+
+
+def check_playable(trained: Config, changed: Config) -> None:
+    """Refuses an environment in which a policy would see other things, or press other buttons."""
+    old, new = build_env(trained), build_env(changed)
     for what, theirs, ours in (
         ("observations", old.observation_spec, new.observation_spec),
         ("actions", old.action_spec, new.action_spec),
+        ("actions", old.action_names, new.action_names),
     ):
         if theirs != ours:
+            before = trained.flat()
+            keys = ", ".join(key for key, x in changed.flat().items() if before.get(key) != x)
             raise InputError(
-                f"the policy cannot play with that {', '.join(changes)}: "
+                f"the policy cannot play with that {keys}: "
                 f"it knows the {what} {theirs}, and they would be {ours}"
             )
-    return changed
 
 
 def load_policies(
@@ -52,8 +60,7 @@ def load_policies(
     for seed in seeds:
         if seed not in config.seeds:
             raise InputError(f"{folder.path} has no seed {seed}; it has {list(config.seeds)}")
-    for edit in folder.edits():
-        warnings.warn(f"the run's settings were edited: {edit}", stacklevel=2)
+    folder.check_unedited()
     checkpoint = load_checkpoint(folder.checkpoints, str(which), "policy")
     agent = stored_agent(folder, config)
     like = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.key(0))
@@ -65,11 +72,19 @@ def load_policies(
 
 
 def load_checkpoint(checkpoints: Checkpoints, which: str, item: str) -> Checkpoint:
-    step = checkpoints.best() if which == "best" else int(which) if which.isdecimal() else None
-    # Before any episode has ended there is no score, and the latest is as good as any.
-    if step is None and which in ("latest", "best"):
-        return checkpoints.load_newest([item])
+    """Exactly the one that is named: one that is damaged is an error, and has no stand-in."""
+    step = int(which) if which.isdecimal() else None
+    if which in ("latest", "best"):
+        if not checkpoints.steps():
+            raise InputError(f"there is no whole checkpoint in {checkpoints.path}")
+        # Before any episode has ended there is no score, and the latest is as good as any.
+        step = (checkpoints.best(strict=True) if which == "best" else None) or checkpoints.steps()[
+            0
+        ]
     if step is None or step not in checkpoints.steps():
         choices = ", ".join(["latest", "best", *map(str, checkpoints.steps())])
         raise InputError(f"there is no checkpoint {which!r} in {checkpoints.path}; try {choices}")
-    return checkpoints.load(step, [item])
+    try:
+        return checkpoints.load(step, [item])
+    except DamagedError as damage:
+        raise DamagedError(f"{damage}; name another of the steps {checkpoints.steps()}") from None

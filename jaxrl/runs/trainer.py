@@ -14,12 +14,14 @@ from jaxrl.core.settings import Config, flatten
 from jaxrl.core.types import Key, Metrics, TrainState
 from jaxrl.runs.devices.memory import check_fits
 from jaxrl.runs.loading import open_loop
+from jaxrl.runs.requests import exact_replay
 from jaxrl.runs.storage.arrays import to_arrays
 from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.storage.files import local_path
 from jaxrl.runs.storage.locks import locked
 from jaxrl.runs.storage.slices import cut
 from jaxrl.runs.storage.states import pack, unpack
+from jaxrl.runs.unread_keys import check_read
 from jaxrl.training.loop import spread_key
 from jaxrl.training.policy import Policy
 
@@ -45,6 +47,8 @@ def train_function(config: Config, callback: Callable[[Metrics], Any] | None) ->
                 raise InputError(f"{name} should be one number; to try several, use jax.vmap")
             if not isinstance(value, jax.core.Tracer):
                 values[name] = swept_value(config, name, np.asarray(value).item())
+        # On a copy, since the config that a function closes over never has the swept value.
+        check_read(config.replace({"agent": config.agent.model_copy()}), loop.hooks, values)
         with tracing(values):
             return loop.with_values(values).train(spread_key(key, values), callback)
 
@@ -100,20 +104,23 @@ class Trainer:
             checkpoints.save(Checkpoint(step, items, {"settings": self.config.flat()}, replay))
             checkpoints.prune(self.config.keep_checkpoints)
 
-    def restore(self, path: str | os.PathLike[str]) -> TrainState:
-        """The newest whole state that `save` wrote there, with its emulators rebuilt."""
+    def restore(self, path: str | os.PathLike[str], accept_changes: bool = False) -> TrainState:
+        """The newest whole state that `save` wrote there, with its emulators rebuilt.
+
+        Environments that do not replay exactly are an error, unless `accept_changes`.
+        """
         checkpoint = self._newest(Checkpoints(local_path(path)))
         like = jax.eval_shape(self.init, jax.random.key(0))
-        return unpack(self._loop, like, checkpoint.items, checkpoint.replay)
+        with exact_replay(accept_changes):
+            return unpack(self._loop, like, checkpoint.items, checkpoint.replay)
 
     def _newest(self, checkpoints: Checkpoints) -> Checkpoint:
         checkpoint = checkpoints.load_newest()
         if "settings" not in checkpoint.notes:
             raise InputError(f"{checkpoints.path} belongs to a run; use jaxrl resume")
         saved = resolve([checkpoint.notes["settings"]])
-        if changes := differences(
-            saved, self.config, ["total_steps", "target_return", "target_by", "seeds"]
-        ):
+        ignored = {*saved.free_keys, "total_steps", "target_return", "target_by", "seeds"}
+        if changes := differences(saved, self.config, ignored):
             raise InputError(f"{checkpoints.path} has other settings: {'; '.join(changes)}")
         return checkpoint
 

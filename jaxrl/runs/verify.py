@@ -4,13 +4,14 @@ from pathlib import Path
 
 from jaxrl.core.errors import InputError, RunError
 from jaxrl.core.settings import flatten
+from jaxrl.runs.code import identify
 from jaxrl.runs.devices.placement import count_devices
 from jaxrl.runs.devices.replicas import Replicas
 from jaxrl.runs.folder import Record, RunFolder, Start, loaded_fingerprints
 from jaxrl.runs.launch import point_of
 from jaxrl.runs.logs.tables import read_fingerprints
 from jaxrl.runs.process.display import progress_bar, say
-from jaxrl.runs.process.provenance import machine, source_digests
+from jaxrl.runs.process.provenance import machine
 from jaxrl.runs.process.signals import held_signals
 
 
@@ -82,8 +83,8 @@ def _start_at(record: Record, step: int) -> Start:
 
 
 def _mismatch(folder: RunFolder, seeds: list[int], agreed: int, step: int, devices: int) -> str:
-    record, sources = folder.record(), source_digests(folder.config())
-    now = flatten(machine() | {"devices": devices, "sources": sources})
+    record, code = folder.record(), identify(folder.config())
+    now = flatten(machine() | {"devices": devices, "code": code})
     changes = {
         f"{key} was {then.get(key)} and is {value}"
         for then in (flatten(start.model_dump()) for start in record.starts if start.step < step)
@@ -94,5 +95,5 @@ def _mismatch(folder: RunFolder, seeds: list[int], agreed: int, step: int, devic
     return (
         f"the runs part after step {agreed}: at step {step} the weights differ for seed "
         f"{', '.join(map(str, seeds))}.\n"
-        f"Differences in settings, sources, versions or hardware: {causes}"
+        f"Differences in settings, code, versions or hardware: {causes}"
     )

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,10 +17,13 @@ import numpy as np
 from jaxrl.arguments import import_plugins
 from jaxrl.core.errors import InputError, RunError
 from jaxrl.runs import launch
+from jaxrl.runs.agent_driver import Listeners
+from jaxrl.runs.code import changed, identify
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.process import display
 from jaxrl.runs.process.command import prepare_process
 from jaxrl.runs.process.signals import held_signals
+from jaxrl.runs.requests import accept_code, check_code, check_usable
 from jaxrl.suite.plans import Run
 
 
@@ -33,7 +37,7 @@ class Progress:
         self._budgets: dict[Path, int] = {}
         for run in runs:
             config, folder = run.config(), RunFolder(run.folder)
-            folder.check_usable(config, [])
+            check_usable(folder, config, run.request)
             self._budgets[run.folder] = self._steps[run.folder] = config.total_steps
             if not folder.is_finished(config):
                 self._steps[run.folder] = folder.summary().get("steps", 0)
@@ -57,6 +61,7 @@ def train_all(runs: Sequence[Run], jobs: int, plugins: Sequence[str]) -> list[st
     """Checks every folder before it trains in any, and gives the failures."""
     shares = _shares_of_cores(jobs) if jobs > 1 else []
     progress = Progress(runs)
+    _check_code(runs)
     with display.progress_bar("suite", done=progress.done) as bar:
         if shares:
             _in_processes(progress, bar, shares, plugins)
@@ -65,12 +70,28 @@ def train_all(runs: Sequence[Run], jobs: int, plugins: Sequence[str]) -> list[st
     return progress.failures
 
 
+def _check_code(runs: Sequence[Run]) -> None:
+    """New seeds and games must not join those that other code trained under the same label."""
+    requests = {(x.folder.parents[1], repr(x.request)): x.request for x in runs}
+    earlier = [
+        (RunFolder(record.parent), request)
+        for (label, _), request in requests.items()
+        for record in sorted(label.glob("*/seed-*/run.json"))
+    ]
+    for settle in (check_code, accept_code):
+        for folder, request in earlier:
+            settle(folder, request)
+
+
 def _train(run: Run, on_step: Callable[[int], bool | None]) -> str | None:
     try:
         with display.without_bars():
-            launch.start(run.config(), run.folder, [], None, lambda x: on_step(x["step"]))
+            launch.start(run.config(), run.folder, run.request, None, Listeners(progress=on_step))
     except (InputError, RunError) as error:
         return str(error)
+    except Exception as error:  # Of the user's code, on this game alone for all that is known.
+        display.say(traceback.format_exc().rstrip())
+        return repr(error)
     return None
 
 
@@ -156,4 +177,7 @@ def _work(run: Run, plugins: Sequence[str], pipe: Connection) -> None:
     with suppress(KeyboardInterrupt), display.said_to(partial(send, "text")):
         prepare_process()
         import_plugins(list(plugins))
-        send("end", _train(run, partial(send, "step")))
+        if edits := changed(run.request.code, identify(run.config())):
+            send("end", f"{edits[0]} has changed since the suite began")
+        else:
+            send("end", _train(run, partial(send, "step")))

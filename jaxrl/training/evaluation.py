@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.keys import usual_key
 from jaxrl.core.settings import Config
-from jaxrl.core.types import Agent, Env, Key, TimeStep, Tree
+from jaxrl.core.types import Agent, Env, Key, Position, TimeStep, Tree
 from jaxrl.envs import build_env
 from jaxrl.envs.host.bridge import retire
 from jaxrl.envs.host.callback import original_errors
@@ -21,6 +22,8 @@ from jaxrl.training.loop import spread_key
 from jaxrl.training.policy import Policy, act_with
 
 MAX_ENVS = 16
+CHUNK_STEPS = 64  # In one call of the compiled program.
+ENDLESS = 108_001  # No Atari game lasts this long.
 
 
 class Episode(NamedTuple):
@@ -28,17 +31,27 @@ class Episode(NamedTuple):
     length: int
 
 
-# Sees the environments' state at each step, and how many episodes each has finished before it.
+# Sees the environments' state now and then, and how many episodes each has finished.
 Spectator = Callable[[Tree, np.ndarray], None]
-# (weights, memory, timestep, key) -> (action, memory)
-Act = Callable[[Tree, Tree, TimeStep, Key], tuple[jax.Array, Tree]]
+# (weights, memory, timestep, key) -> (action, memory, any outputs that the action came from)
+Act = Callable[[Tree, Tree, TimeStep, Key], tuple[jax.Array, Tree, Tree]]
+
+
+class Scores(NamedTuple):
+    """A row for each game that is played at once, with room for its share of the episodes."""
+
+    score: jax.Array
+    length: jax.Array
+    episodes: jax.Array
+    cut: jax.Array  # Its last episode reached the limit, so it can play no more.
+    spoilt: jax.Array  # It has met a number that is not finite.
 
 
 class Series:
     """Compiles once, and then plays a number of whole episodes with any weights.
 
-    `make_env` takes a number of games, each of which has a row for each of its players. Unless they
-    are `shown`, emulators stop once they have played their share.
+    `make_env` takes a number of games, each of which has a row for each of its players. If they are
+    `shown`, a spectator sees every step. If not, emulators stop once they have played their share.
     """
 
     def __init__(
@@ -46,122 +59,139 @@ class Series:
         make_env: Callable[[int], Env],
         act: Act,
         episodes: int,
-        max_steps: int,
+        max_steps: int | None,
         shown: bool = False,
     ) -> None:
         if not isinstance(episodes, numbers.Integral) or episodes < 1:
             raise InputError(f"episodes should be a whole number of at least 1, not {episodes!r}")
-        self.max_steps: int = max_steps
+        self._act: Act = act
+        self._max_steps: int | None = max_steps
         self._shown: bool = shown
         rounds = -(-episodes // MAX_ENVS)
         games = -(-episodes // rounds)
         # Keeping the first episodes to finish would favour short ones, so each has a fixed share.
         self.shares: np.ndarray = np.bincount(np.arange(episodes) % games)
+        self._kept: np.ndarray = np.arange(rounds) < self.shares[:, None]
         self.env: Env = make_env(games)
+        self._play_chunk: Callable[..., Tree] = jax.jit(self._chunk)
 
-        def play_step(weights: Tree, carry: Tree) -> Tree:
-            env_state, timestep, memory, tally, key = carry
-            key, act_key = jax.random.split(key)
-            action, memory = act(weights, memory, timestep, act_key)
-            env_state, timestep = self.env.step(env_state, action)
-            tally, ended = keep_score(tally, timestep)
-            ended = jax.tree.map(lambda x: x[:: self.env.players], by_game(ended, self.env.players))
-            return (env_state, timestep, memory, tally, key), ended[:3]
+    def _start(self, memory: Tree, key: Key) -> tuple[Position, Key]:
+        reset_key, act_key = jax.random.split(usual_key(key))
+        return Position(*self.env.reset(reset_key), memory, new_tally(self.env.num_envs)), act_key
 
-        self._play_step: Callable[..., Tree] = jax.jit(play_step)
+    def _no_scores(self) -> Scores:
+        room, no = self._kept.shape, jnp.zeros(len(self.shares), bool)
+        blank = jnp.full(room, jnp.nan, jnp.float32)
+        return Scores(blank, jnp.zeros(room, jnp.int32), no.astype(jnp.int32), no, no)
 
-    def _start(self, memory: Tree, key: Key) -> Tree:
-        reset_key, act_key = jax.random.split(key)
-        return *self.env.reset(reset_key), memory, new_tally(self.env.num_envs), act_key
+    def _playing(self, scores: Scores) -> jax.Array:
+        return (scores.episodes < self.shares) & ~scores.cut & ~scores.spoilt
+
+    def _step(self, weights: Tree, position: Position, key: Key, scores: Scores) -> Tree:
+        key, act_key = jax.random.split(key)
+        playing, players = self._playing(scores), self.env.players
+        action, memory, outputs = self._act(weights, position.memory, position.timestep, act_key)
+        # One game can outlast the rest by hours of play.
+        env = position.env if self._shown else retire(position.env, ~playing.repeat(players))
+        env, timestep = self.env.step(env, action)
+        tally, ended = keep_score(position.tally, timestep)
+        over, score, length = (x[::players] for x in by_game(ended, players)[:3])
+
+        ends = playing & (over | (length >= (self._max_steps or ENDLESS)))
+        place = ends[:, None] & (scores.episodes[:, None] == np.arange(self._kept.shape[1]))
+        seen = position.timestep.obs, timestep.obs, action, score
+        # A network may rule an action out by a value of minus infinity.
+        faults = _any(lambda x: ~jnp.isfinite(x), seen, playing) | _any(jnp.isnan, outputs, playing)
+        scores = Scores(
+            jnp.where(place, score[:, None].astype(jnp.float32), scores.score),
+            jnp.where(place, length[:, None], scores.length),
+            scores.episodes + ends,
+            scores.cut | (ends & ~over),
+            scores.spoilt | faults,
+        )
+        return Position(env, timestep, memory, tally), key, scores
+
+    def _chunk(self, weights: Tree, *carry: Tree) -> Tree:
+        length = 1 if self._shown else CHUNK_STEPS
+        return jax.lax.fori_loop(0, length, lambda _, carry: self._step(weights, *carry), carry)
 
     def run(
         self, weights: Tree, memory: Tree, key: Key, spectator: Spectator | None
     ) -> list[Episode]:
         """The episodes in the order of their environments."""
-        played: list[list[Episode]] = [[] for _ in self.shares]
-        cuts = 0
+        scores, cuts = self._no_scores(), 0
         # An environment cannot be reset alone, so what is left after a cut takes a new batch.
-        while (np.array(list(map(len, played))) < self.shares).any():
-            cuts += self._play(
-                weights, memory, jax.random.fold_in(key, cuts) if cuts else key, played, spectator
-            )
-        if cuts:
-            self._warn_of_cuts(cuts)
-        episodes = [episode for own in played for episode in own]
-        if not np.isfinite([episode.score for episode in episodes]).all():
-            raise InputError(
-                "the environment gave a reward that is not finite, so there is no score"
-            )
-        return episodes
+        while self._playing(scores).any():
+            start = self._start(memory, jax.random.fold_in(key, cuts) if cuts else key)
+            scores = self._play(weights, *start, scores, spectator)
+            self._check(scores)
+            cuts, scores = cuts + int(scores.cut.sum()), scores._replace(cut=scores.spoilt)
+        self._warn_of_cuts(cuts)
+        return list(map(Episode, *(x[self._kept].tolist() for x in scores[:2])))
 
     def _play(
         self,
         weights: Tree,
-        memory: Tree,
+        position: Position,
         key: Key,
-        played: list[list[Episode]],
+        scores: Scores,
         spectator: Spectator | None,
-    ) -> int:
-        """Plays each environment until it has its share or is cut, and counts the cuts."""
-        counts, carry = np.array(list(map(len, played))), self._start(memory, key)
-        env_state, cut = carry[0], np.zeros(len(counts), bool)
+    ) -> Scores:
+        """Plays each environment until it has its share or is cut."""
         try:
-            while (wanted := (counts < self.shares) & ~cut).any():
+            while self._playing(scores).any() and not scores.spoilt.any():
+                before = scores.episodes
                 with original_errors():
-                    carry, ended = self._play_step(weights, carry)
-                    finished, score, length = jax.device_get(ended)
-                env_state = carry[0]
+                    position, key, scores = self._play_chunk(weights, position, key, scores)
+                    scores = jax.device_get(scores)
                 if spectator:
-                    spectator(env_state, counts)
-                cut |= wanted & ~finished & (length >= self.max_steps)
-                for i in np.flatnonzero(wanted & (finished | cut)):
-                    played[i].append(Episode(float(score[i]), int(length[i])))
-                    counts[i] += 1
-                    if not self._shown:  # One game can outlast the rest by hours of play.
-                        retire(env_state, (counts == self.shares) | cut)
+                    spectator(position.env, np.asarray(before))
         finally:
-            self.env.close(env_state)
-        return int(cut.sum())
+            self.env.close(position.env)
+        return scores
+
+    def _check(self, scores: Scores) -> None:
+        if scores.spoilt.any():
+            raise InputError(
+                "an observation, a reward or an output of the policy is not finite, "
+                "so there is no score"
+            )
+        if scores.cut.any() and not self._max_steps:
+            raise InputError(
+                f"an episode has not ended in {ENDLESS - 1:,} steps, so there is no score; to cut "
+                "episodes short and count their scores so far, set eval_max_steps or --max-steps"
+            )
 
     def _warn_of_cuts(self, count: Any) -> None:
-        if count:
+        if count and self._max_steps:
             warnings.warn(
                 f"{count} of {self.shares.sum()} episodes were cut at eval_max_steps = "
-                f"{self.max_steps:,}, and count with their score so far",
+                f"{self._max_steps:,}, and count with their score so far",
                 stacklevel=2,
             )
 
     def traced_scores(self, weights: Tree, memory: Tree, key: Key) -> jax.Array:
-        """The scores of `run`, for `jit` and `vmap`. An environment's are NaN after a cut."""
-        kept = np.arange(self.shares.max()) < self.shares[:, None]
-
-        def wanted(counts: jax.Array, cut: jax.Array) -> jax.Array:
-            return (counts < self.shares) & ~cut
-
-        def play_step(carries: Tree) -> Tree:
-            carry, counts, cut, scores = carries
-            carry, (finished, score, length) = self._play_step(weights, carry)
-            ends = wanted(counts, cut) & (finished | (length >= self.max_steps))
-            place = ends[:, None] & (counts[:, None] == np.arange(kept.shape[1]))
-            return (
-                carry,
-                counts + ends,
-                cut | (ends & ~finished),
-                jnp.where(place, score[:, None], scores),
-            )
-
-        start, counts = (
-            self._start(memory, spread_key(key, weights)),
-            jnp.zeros(len(kept), jnp.int32),
+        """The scores of `run`, for `jit` and `vmap`. Those that it could not play are NaN."""
+        position, _, scores = jax.lax.while_loop(
+            lambda carry: _anywhere(self._playing(carry[2]).any()),
+            lambda carry: self._chunk(weights, *carry),
+            (*self._start(memory, spread_key(key, weights)), self._no_scores()),
         )
-        carry, _, cut, scores = jax.lax.while_loop(
-            lambda carries: _anywhere(wanted(*carries[1:3]).any()),
-            play_step,
-            (start, counts, counts > 0, jnp.full(kept.shape, jnp.nan, jnp.float32)),
-        )
-        self.env.close(carry[0])
-        jax.debug.callback(self._warn_of_cuts, cut.sum())
-        return scores[kept]
+        self.env.close(position.env)
+        jax.debug.callback(self._warn_of_cuts, scores.cut.sum())
+        unscored = scores.spoilt | (scores.cut & (not self._max_steps))
+        return jnp.where(unscored[:, None], jnp.nan, scores.score)[self._kept]
+
+
+def _any(test: Callable[[jax.Array], jax.Array], tree: Tree, games: jax.Array) -> jax.Array:
+    """Whether it holds for any float of each of those games. Leaves lead with the games' rows."""
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+    found = [
+        test(x).reshape(len(games), -1).any(1)
+        for x in floats
+        if x.shape and not len(x) % len(games)
+    ]
+    return games & jnp.stack([jnp.zeros_like(games), *found]).any(0)
 
 
 @jax.custom_batching.custom_vmap
@@ -180,7 +210,8 @@ class Evaluator(Series):
         self, config: Config, agent: Agent, episodes: int, greedy: bool = False, shown: bool = False
     ) -> None:
         def act(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> Tree:
-            return act_with(agent, weights, memory, timestep, key, greedy)
+            outputs = agent.predict(weights[0], memory, timestep) if agent.predict else None
+            return *act_with(agent, weights, memory, timestep, key, greedy), outputs
 
         def make_env(games: int) -> Env:
             settings = config.env.for_evaluation()
@@ -205,8 +236,9 @@ def evaluate(
     It works under `jit` and `vmap`. For the policy of vmapped states it gives a row for each, and
     all of them play from the same starts.
 
-    An episode is cut, with a warning, at `max_steps` or else the config's `eval_max_steps`. Under
-    `jit` or `vmap`, any episodes that should have followed it in its environment are NaN.
+    An episode is cut, with a warning, at `max_steps` or else the config's `eval_max_steps`. Without
+    either, an episode that outlasts 108,000 steps is an error, and so is a number that is not
+    finite. Under `jit` or `vmap` an environment's returns are then NaN, as are those after a cut.
     """
     config = policy.config.replace({"eval_max_steps": max_steps or policy.config.eval_max_steps})
     evaluator = Evaluator(config, policy.agent, episodes, greedy)

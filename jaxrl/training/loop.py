@@ -11,6 +11,7 @@ from jax import lax
 from jaxrl.agents import build_agent
 from jaxrl.core import collectives
 from jaxrl.core.extension import Hooks
+from jaxrl.core.keys import usual_key
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Explore, Key, Metrics, Position, Rollout, TrainState, Tree
 from jaxrl.envs import build_env, halves
@@ -55,6 +56,7 @@ class Loop:
         return updates.astype(jnp.int32 if fits else jnp.float32) * self.config.steps_per_update
 
     def init(self, key: Key) -> TrainState:
+        key = usual_key(key)
         agent, (position, waiting) = self.init_agent(key), self.start(key)
         updates = jnp.zeros((), jnp.int32)
         step = self.steps_after(updates)
@@ -164,7 +166,7 @@ def merge_shards(x: Tree, axis: int = 1, first: int = 0) -> Tree:
 
 def spread_key(key: Key, values: Tree) -> Key:
     """The same key, but mapped wherever a value is, so that each gets its own emulators."""
-    key_data = jax.random.key_data(key)
+    key_data = jax.random.key_data(usual_key(key))
     for value in jax.tree.leaves(values):
         key_data = lax.select(jnp.ravel(value)[:1].astype(bool).any(), key_data, key_data)
     return jax.random.wrap_key_data(key_data)

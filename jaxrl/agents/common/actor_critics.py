@@ -145,15 +145,18 @@ def make_actor_critics(
 ) -> ActorCritics:
     settings, spec, adam = config.agent, env.action_spec, optax.scale_by_adam()
     size = spec.n if isinstance(spec, DiscreteSpec) else len(spec.low)
-    penalty = optax.add_decayed_weights(settings.critic_weight_decay, kernels)
+
+    def penalised() -> list[optax.GradientTransformation]:
+        return [optax.add_decayed_weights(settings.critic_weight_decay, kernels), adam]
+
     return ActorCritics(
         settings,
         size,
         make_actor(config, env, outputs_per_action * size),
         make_critics(config, env, critics, size),
         {
-            "actor": make_optimizer(config, adam),
-            "critics": make_optimizer(config, penalty, adam, rate=settings.critic_learning_rate),
+            "actor": make_optimizer(config, lambda: [adam]),
+            "critics": make_optimizer(config, penalised, lambda: settings.critic_learning_rate),
         },
         changes.objective(critic_loss),
     )

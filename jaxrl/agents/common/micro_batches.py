@@ -11,21 +11,22 @@ from jax.custom_batching import sequential_vmap
 from jaxrl.agents.common.minibatches import Batch
 from jaxrl.core import collectives
 from jaxrl.core.types import Key, Metrics, Tree
-from jaxrl.networks.model import BATCH_STATS
 
 # On a CPU their activations fit in the cache, and on a GPU IMPALA's take a few GB.
 MICRO_BATCH_IMAGES, GPU_MICRO_BATCH_IMAGES = 48, 512
 
 
 def mean_gradient(
-    terms: Callable[[Tree, Batch, Key], Metrics], params: Tree, batch: Batch, key: Key
+    terms: Callable[[Tree, Batch, Key], Metrics], params: Tree, batch: Batch, key: Key, split: bool
 ) -> tuple[Tree, Metrics]:
     """The mean of each [T, B] term over the valid transitions, and the gradient of the mean "loss".
 
-    On several devices, the gradient is of this one's share, for `Optimizer.step` to average.
+    Unless `split`, the terms see the whole batch at once, on every device. Otherwise the gradient
+    is of this device's share, for `Optimizer.step` to average.
     """
-    count = jnp.maximum(batch.valid.sum(), 1) / collectives.devices()
-    batch, key = collectives.own_part(batch, axis=1), collectives.own_key(key)
+    count = jnp.maximum(batch.valid.sum(), 1) / (collectives.devices() if split else 1)
+    if split:
+        batch, key = collectives.own_part(batch, axis=1), collectives.own_key(key)
 
     def share(params: Tree, part: Batch, key: Key) -> tuple[jax.Array, Metrics]:
         each = terms(params, part, key)
@@ -40,17 +41,16 @@ def mean_gradient(
         parts = _count_micro_batches(batch)
         if parts == 1:
             return gradient(params, batch, key)
-        split = jax.tree.map(
+        cut = jax.tree.map(
             lambda x: x.reshape(len(x), parts, -1, *x.shape[2:]).swapaxes(0, 1), batch
         )
         zeros = jax.tree.map(jnp.zeros_like, params)
-        grads, means = jax.lax.scan(add_up, zeros, (split, jax.random.split(key, parts)))
+        grads, means = jax.lax.scan(add_up, zeros, (cut, jax.random.split(key, parts)))
         return grads, jax.tree.map(jnp.sum, means)
 
     gradient = jax.grad(share, has_aux=True)
     images = any(leaf.ndim >= 5 for leaf in jax.tree.leaves(batch.obs))
-    # Batch norm would see other statistics in a part.
-    if images and BATCH_STATS not in params:
+    if images and split:
         on_cpu = jax.default_backend() == "cpu"
         grads, means = _seed_by_seed(in_micro_batches) if on_cpu else in_micro_batches()
     else:

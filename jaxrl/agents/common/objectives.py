@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Key, Metrics, Tree
 from jaxrl.networks import Network, Outputs
+from jaxrl.networks.model import BATCH_STATS
 
 
 class Learner(NamedTuple):
@@ -37,6 +38,12 @@ class Objective(NamedTuple):
     transform: Transform
     initial_state: Tree
     update_state: Callable[[Tree, Metrics], Tree]
+    separable: bool  # Each transition's loss is known to depend on that transition alone.
+
+    def may_split(self, params: Tree) -> bool:
+        """Whether a part of a minibatch gives its share of the whole one's gradient."""
+        paths = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(params))
+        return self.separable and not any(BATCH_STATS in path for path in paths)
 
     def terms(self, learner: Learner, batch: Any, shape: tuple[int, ...]) -> Metrics:
         """The loss's terms. A mean that the loss took itself would weigh the batch wrongly."""
@@ -65,6 +72,7 @@ class Changes(NamedTuple):
     by_plugin: bool = False  # Which may change the weights or the rollout after acting.
     # Only a user's loss needs the old policy whole, and format 1 has no room for it.
     keep_old_policy: bool = False
+    separable: bool = True
 
     def objective(self, own_loss: Loss) -> Objective:
         return Objective(
@@ -72,6 +80,7 @@ class Changes(NamedTuple):
             self.transform or (lambda batch, key: batch),
             self.loss_state,
             self.update_loss_state or (lambda state, means: state),
+            self.separable,
         )
 
     def transforming_first(self, first: Callable[[Any], Any]) -> "Changes":

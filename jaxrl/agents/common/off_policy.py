@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrl.agents.common.objectives import Changes, Learner, Objective, Transform
+from jaxrl.agents.common.objectives import Learner, Objective
 from jaxrl.agents.common.optimizers import OptimizerSettings, progress
 from jaxrl.core import collectives
 from jaxrl.core.errors import InputError
@@ -133,7 +133,7 @@ class OffPolicy:
     buffer: Buffer
     action_spec: ActionSpec
     total_steps: int
-    transform: Transform | None
+    objective: Objective
 
     @property
     def _steps_per_update(self) -> int:
@@ -203,15 +203,15 @@ class OffPolicy:
                 whole, draw_key, settings.batch_size, *settings.returns_at(step)
             )
             weight = importance_weights(batch.priority, beta if settings.prioritized else 0)
-            shown = (
-                self.transform(batch, jax.random.fold_in(draw_key, 1)) if self.transform else batch
-            )
-            shown, weight = collectives.own_part((shown, weight))
-            minibatch = Minibatch(shown, weight, collectives.own_key(learn_key), step, done + index)
+            shown = self.objective.transform(batch, jax.random.fold_in(draw_key, 1))
+            if split := self.objective.may_split(state.learner):
+                shown, weight = collectives.own_part((shown, weight))
+                learn_key = collectives.own_key(learn_key)
+            minibatch = Minibatch(shown, weight, learn_key, step, done + index)
             learner, metrics, error = algorithm.learn(state.learner, minibatch)
             if not settings.prioritized:
                 return OffPolicyState(learner, state.replay), metrics
-            size = jnp.abs(collectives.joined(error)) + LEAST_ERROR
+            size = jnp.abs(collectives.joined(error) if split else error) + LEAST_ERROR
             priorities = reprioritize(state.replay, batch, size**settings.priority_exponent)
             return OffPolicyState(learner, priorities), metrics
 
@@ -228,7 +228,7 @@ class OffPolicy:
         return state, collectives.mean(metrics)
 
 
-def make_off_policy(config: Config[ReplaySettings], env: Env, changes: Changes) -> OffPolicy:
+def make_off_policy(config: Config[ReplaySettings], env: Env, objective: Objective) -> OffPolicy:
     settings, num_envs = config.agent, config.env.num_envs
     if settings.buffer_size < config.steps_per_update:
         raise InputError(
@@ -237,4 +237,4 @@ def make_off_policy(config: Config[ReplaySettings], env: Env, changes: Changes) 
         )
     action, capacity = one_action(env.action_spec), -(-settings.buffer_size // num_envs)
     buffer = Buffer(env.observation_spec, action, num_envs, capacity, settings.n_step)
-    return OffPolicy(settings, buffer, env.action_spec, config.total_steps, changes.transform)
+    return OffPolicy(settings, buffer, env.action_spec, config.total_steps, objective)

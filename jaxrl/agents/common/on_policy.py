@@ -12,7 +12,6 @@ from jaxrl.agents.common.micro_batches import mean_gradient
 from jaxrl.agents.common.minibatches import Batch, acted_on, as_sequences, shuffled, take
 from jaxrl.agents.common.objectives import Learner, Objective
 from jaxrl.agents.common.optimizers import Optimizer, OptimizerSettings
-from jaxrl.core import collectives
 from jaxrl.core.types import Key, Metrics, Rollout, Tree
 from jaxrl.core.values import Size
 from jaxrl.networks import Network, Outputs, apply_to_timestep
@@ -61,10 +60,10 @@ class OnPolicy(NamedTuple):
         transform_key, loss_key, statistics_key = jax.random.split(key, 3)
         batch = self.objective.transform(batch, transform_key)
         terms = partial(self._terms, state, step)
-        grads, means = mean_gradient(terms, state.params, batch, loss_key)
+        split = self.objective.may_split(state.params)
+        grads, means = mean_gradient(terms, state.params, batch, loss_key, split)
         params, optimizer = self.optimizer.step(*state[:2], grads, step, means["loss"])
-        own = collectives.own_part(batch, axis=1)
-        inputs = own.obs, own.first, _first_memory(own)
+        inputs = batch.obs, batch.first, _first_memory(batch)
         params = self.network.after_step(state.params, params, statistics_key, *inputs)
         loss_state = self.objective.update_state(state.loss_state, means)
         return OnPolicyState(params, optimizer, loss_state), means | self.optimizer.metrics(step)

@@ -1,6 +1,6 @@
 """Optimisers, and learning rates that change over a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Self
 
 import jax
@@ -112,18 +112,22 @@ def kernels(params: Tree) -> Tree:
 
 def make_optimizer(
     config: Config[OptimizerSettings],
-    *transformations: optax.GradientTransformation,
-    rate: Scalar | None = None,
+    direction: Callable[[], Sequence[optax.GradientTransformation]],
+    rate: Callable[[], Scalar | None] = lambda: None,
 ) -> Optimizer:
-    """The agent's transformations at its scheduled rate, or else the user's optimiser."""
+    """The agent's own direction at its scheduled rate, or else the user's optimiser.
+
+    The agent's parts are functions, so that beside the user's optimiser no key of theirs is read.
+    """
     settings, limit = config.agent, config.agent.max_grad_norm
     clip = optax.identity() if limit is None else optax.clip_by_global_norm(limit)
     if config.factories.optimizer:
         return Optimizer(optax.chain(clip, _users_optimizer(config)), None)
+    transformations = [clip, *direction()]
     if not is_zero(settings.weight_decay):
-        transformations += (optax.add_decayed_weights(settings.weight_decay, kernels),)
-    schedule = _schedule(config, settings.learning_rate if rate is None else rate)
-    return Optimizer(optax.chain(clip, *transformations), schedule)
+        transformations.append(optax.add_decayed_weights(settings.weight_decay, kernels))
+    schedule = _schedule(config, settings.learning_rate if (own := rate()) is None else own)
+    return Optimizer(optax.chain(*transformations), schedule)
 
 
 def _users_optimizer(config: Config) -> optax.GradientTransformation:

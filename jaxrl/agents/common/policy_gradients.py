@@ -149,7 +149,7 @@ def make_actor_critic_parts(
     objective = changes.objective(loss)
     if changes.extra_loss:
         objective = objective._replace(loss=partial(_plus, objective.loss, changes.extra_loss))
-    on_policy = OnPolicy(network, make_optimizer(config, transformation), objective)
+    on_policy = OnPolicy(network, make_optimizer(config, lambda: [transformation]), objective)
     return ActorCritic(
         on_policy, env.action_spec, changes.keep_old_policy, config.agent.greedy_evaluation
     )

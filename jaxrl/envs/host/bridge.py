@@ -19,27 +19,27 @@ Results = tuple[np.ndarray, Fields]  # The next handle, and what crosses to the 
 class BridgeState(NamedTuple):
     handle: jax.Array
     frames: jax.Array | None  # The observation, if it is a stack.
+    retired: jax.Array  # The rows that only repeat their last results.
 
 
-def retire(state: Tree, rows: np.ndarray) -> None:
+def retire(state: Tree, rows: jax.Array) -> Tree:
     """Stops emulating rows that no one will look at again. Any other kind of state plays on."""
-    if isinstance(state, BridgeState):
-        emulators = handles.look_up(np.asarray(state.handle))
-        if emulators.size == len(rows):  # A wrapper may have several emulators for a row.
-            emulators.retired |= rows
+    # A wrapper may have several emulators for a row.
+    bare = isinstance(state, BridgeState) and state.retired.shape == rows.shape
+    return state._replace(retired=rows) if bare else state
 
 
 def _unflatten(fields: Fields, axes: tuple[int, ...]) -> Fields:
     return jax.tree.map(lambda x: x.reshape((*axes, *x.shape[1:])), fields)
 
 
-def _arrive(frames: jax.Array | None, results: Tree) -> tuple[BridgeState, TimeStep]:
-    handle, info = results
+def _arrive(state: BridgeState, results: Tree) -> tuple[BridgeState, TimeStep]:
+    (handle, info), frames = results, state.frames
     if frames is not None:
         frames = stacks.push(frames, info["obs"], info.pop("refilled"))
         info["obs"] = jnp.copy(frames)  # So that a caller may donate both.
     timestep = TimeStep(*[info.pop(name) for name in TimeStep._fields[:-1]], info=info)  # type: ignore[misc]
-    return BridgeState(handle, frames), timestep
+    return BridgeState(handle, frames, state.retired), timestep
 
 
 def bridge(
@@ -58,8 +58,9 @@ def bridge(
         jax.tree.map(lambda spec: ArraySpec((num_envs, *spec.shape), spec.dtype), specs),
     )
 
-    def host_send(handle: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    def host_send(handle: np.ndarray, actions: np.ndarray, retired: np.ndarray) -> np.ndarray:
         emulators = handles.look_up(handle)
+        emulators.retired |= retired.ravel()
         actions = within_bounds(actions.reshape(-1, *action.shape), action_spec)
         emulators.send(actions.astype(action.dtype))
         return handle
@@ -81,23 +82,24 @@ def bridge(
     call_step = host_function(lambda *given: host_receive(host_send(*given)), results)
     call_close = host_function(handles.close, handles.HANDLE)
 
-    def checked(state: BridgeState, actions: jax.Array) -> jax.Array:
-        return checked_actions(actions, (*state.handle.shape[:-1], num_envs), action_spec)
+    def orders(state: BridgeState, actions: jax.Array) -> tuple[jax.Array, ...]:
+        axes = (*state.handle.shape[:-1], num_envs)
+        return state.handle, checked_actions(actions, axes, action_spec), state.retired
 
     def reset(key: Key) -> tuple[BridgeState, TimeStep]:
         key_data = jax.random.key_data(key)
         axes, spec = (*key_data.shape[:-1], num_envs), observation_spec
         blank = jnp.zeros((*axes, *spec.shape), spec.dtype) if stacked else None
-        return _arrive(blank, call_reset(key_data))
+        return _arrive(BridgeState(key_data, blank, jnp.zeros(axes, bool)), call_reset(key_data))
 
     def step(state: BridgeState, actions: jax.Array) -> tuple[BridgeState, TimeStep]:
-        return _arrive(state.frames, call_step(state.handle, checked(state, actions)))
+        return _arrive(state, call_step(*orders(state, actions)))
 
     def send(state: BridgeState, actions: jax.Array) -> BridgeState:
-        return state._replace(handle=call_send(state.handle, checked(state, actions)))
+        return state._replace(handle=call_send(*orders(state, actions)))
 
     def receive(state: BridgeState, after: BridgeState) -> tuple[BridgeState, TimeStep]:
-        return _arrive(state.frames, call_receive(state.handle, after.handle))
+        return _arrive(state, call_receive(state.handle, after.handle))
 
     def render(state: BridgeState) -> np.ndarray:
         screens = handles.look_up(np.asarray(state.handle)).render()
@@ -115,9 +117,8 @@ def bridge(
         rows = {name: x.reshape(-1, *x.shape[len(axes) :]) for name, x in saved.items()}
         emulators = Emulators.replay(simulator, rows, progress)
         obs = _unflatten(emulators.latest, (*axes, num_envs))["obs"]
-        return BridgeState(
-            jnp.asarray(handles.adopt(emulators, axes)), jnp.array(obs) if stacked else None
-        )
+        handle, retired = handles.adopt(emulators, axes), jnp.zeros((*axes, num_envs), bool)
+        return BridgeState(jnp.asarray(handle), jnp.array(obs) if stacked else None, retired)
 
     split = SplitStep(step, send, receive)
     return Env(

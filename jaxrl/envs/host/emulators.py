@@ -22,6 +22,10 @@ GENERATION_STEPS = 10_000
 Fields = dict[str, Any]  # Arrays: "obs", "reward", "discount", "first", "last" and any info.
 
 
+class InexactReplay(UserWarning):
+    """Whoever resumes a run makes this an error, unless the user has accepted it."""
+
+
 class Simulator(NamedTuple):
     """How to build a pool from a seed for each emulator, read its results and word its actions."""
 
@@ -124,8 +128,9 @@ class Emulators:
             progress(done, count)
         if not np.array_equal(emulators._checksums(), snapshot["checksums"].ravel()):
             warnings.warn(
-                "the environments did not replay exactly, so this run will differ from an "
-                "unbroken one: their seed and actions do not fix them, or their version is new",
+                "the environments did not replay exactly, so going on differs from an unbroken "
+                "run: their seed and actions do not fix them, or their version is new",
+                InexactReplay,
                 stacklevel=2,
             )
         return emulators

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxrl.core.keys import usual_key
 from jaxrl.core.types import ActionSpec, ArraySpec, Env, Key, TimeStep, Tree
 from jaxrl.envs.actions import checked_actions
 
@@ -53,7 +54,7 @@ def batch_of(game: Game, num_envs: int) -> Env:
         return GamesState(jax.random.key_data(key), position, time, last), timestep
 
     def reset(key: Key) -> tuple[GamesState, TimeStep]:
-        keys = jax.random.split(key, num_envs + 1)
+        keys = jax.random.split(usual_key(key), num_envs + 1)
         return show(keys[0], jax.vmap(start)(keys[1:]))
 
     def step(state: GamesState, actions: jax.Array) -> tuple[GamesState, TimeStep]:

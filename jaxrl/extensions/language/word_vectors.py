@@ -1,4 +1,4 @@
-"""Pretrained vectors of the missions' words, from a file in GloVe's text format."""
+"""Pretrained vectors of the missions' words, from a text file of GloVe or word2vec."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,6 +19,9 @@ def read_glove(path: Path) -> Vectors:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, start=1):
                 if not (parts := line.split()):
+                    continue
+                if not width and len(parts) == 2 and all(map(str.isdecimal, parts)):
+                    width = int(parts[1])  # The header of word2vec and fastText.
                     continue
                 width = width or len(parts) - 1
                 # A few of GloVe's own words have spaces, or are nothing but a rare kind of space.

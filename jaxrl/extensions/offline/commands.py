@@ -7,12 +7,16 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from jaxrl.arguments import EvalSeed, Overrides, Plugins, pairs
+from jaxrl.config import load
 from jaxrl.config.checking import read_count
-from jaxrl.extensions.offline.config import load_fit_config, stored_config
+from jaxrl.extensions.offline.config import load_fit_config, resolve_fit, stored_config
 from jaxrl.extensions.offline.data.collect import collect as collect_play
 from jaxrl.extensions.offline.fits import launch
+from jaxrl.extensions.offline.models.contract import FitConfig
+from jaxrl.runs.code import identify
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.process.display import say
+from jaxrl.runs.requests import Request
 
 
 def collect(
@@ -45,17 +49,19 @@ def fit(
 ) -> None:
     """Fit a model to recorded play, or go on with the fit that this same command began."""
     given = {"data": str(data)} | ({} if seeds is None else {"seeds": seeds})
-    _fit(source, pairs(overrides) | given, RunFolder(out))
+    config = load_fit_config(source, pairs(overrides) | given)
+    _fit(config, RunFolder(out), Request(identify(config), []))
 
 
-def resume(path: Path, overrides: Mapping[str, Any]) -> None:
+def resume(path: Path, overrides: Mapping[str, Any], accept_changes: bool) -> None:
     folder = RunFolder(path)
     stored_config(folder)  # Says which plug-ins it needs.
-    _fit(folder.path / "config.toml", overrides, folder)
+    config = load(resolve_fit, folder.source(), overrides)
+    _fit(config, folder, Request(identify(config), [], True, accept_changes))
 
 
-def _fit(source: str | Path, overrides: Mapping[str, Any], folder: RunFolder) -> None:
-    launch.start(load_fit_config(source, overrides), folder)
+def _fit(config: FitConfig, folder: RunFolder, request: Request) -> None:
+    launch.start(config, folder, request)
     summary = folder.summary()
     say(f"{folder.path}: {summary['steps']:,} steps in {summary['seconds']:.0f} s")
     say(

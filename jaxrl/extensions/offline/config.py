@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxrl.config import load
 from jaxrl.config.checking import Layers, build, merge, settings_class, without_unused
-from jaxrl.config.files import read_layers
+from jaxrl.config.files import read_source
 from jaxrl.core.errors import InputError
 from jaxrl.extensions.offline.models.contract import FitConfig
 from jaxrl.runs.folder import RunFolder
@@ -25,7 +25,7 @@ def resolve_fit(layers: Layers) -> FitConfig:
 def load_fit_config(
     source: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
 ) -> FitConfig:
-    return load(resolve_fit, *read_layers(source), overrides)
+    return load(resolve_fit, read_source(source), overrides)
 
 
 def stored_config(folder: RunFolder) -> FitConfig:

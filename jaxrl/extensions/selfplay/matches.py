@@ -65,8 +65,8 @@ def from_the_right(timestep: TimeStep) -> TimeStep:
 class Match:
     """Compiles once for two players, who change sides halfway."""
 
-    def __init__(self, first: Player, second: Player, rallies: int) -> None:
-        self._players = first, second
+    def __init__(self, first: Player, second: Player, rallies: int, shown: bool = False) -> None:
+        self._players, self._shown = (first, second), shown
         counts = rallies - rallies // 2, rallies // 2
         self._halves = [self._half(side, count) for side, count in enumerate(counts) if count]
 
@@ -79,9 +79,9 @@ class Match:
             each = zip(self._players, weights, memory, seen, keys, strict=True)
             moves = [player.steer(own, past, view, key) for player, own, past, view, key in each]
             controls, memory = zip(*moves, strict=True)
-            return jnp.stack(controls[::order], -1), memory
+            return jnp.stack(controls[::order], -1), memory, None
 
-        return Series(duel.courts, steer, rallies, rules.MAX_STEPS)
+        return Series(duel.courts, steer, rallies, rules.MAX_STEPS, self._shown)
 
     def play(
         self, key: Key, spectator: Spectator = lambda *seen: None, weights: Tree = None

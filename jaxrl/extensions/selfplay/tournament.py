@@ -39,7 +39,7 @@ def round_robin(names: list[str], rallies: int, eval_seed: int, video: Path | No
                 add_frame(first_screen(court, jax.tree.map(lambda x: x[:1], state)))
 
         for first, second in pairs:
-            match = Match(players[first], players[second], rallies)
+            match = Match(players[first], players[second], rallies, shown=bool(video))
             left, right = match.play(jax.random.key(eval_seed), spectate)
             results[first, second] = left.plus(right)
         bar.show(total, total)

@@ -1,9 +1,7 @@
 """The keys of a manager."""
 
-from typing import Annotated
-
 from jaxrl.core.settings import AgentSettings
-from jaxrl.core.values import OR_NONE, Index, OptionalNames, Size
+from jaxrl.core.values import Index, OptionalNames, Size
 
 
 class ManagerSettings(AgentSettings):
@@ -13,7 +11,7 @@ class ManagerSettings(AgentSettings):
     """Steps between its decisions. It divides rollout_length."""
     rule: OptionalNames = None
     """Conditions such as ammo<1 that choose in its place, or random."""
-    code_size: Annotated[Size | None, OR_NONE] = None
+    code_size: Size | None = None
     """The size of a continuous choice, which steers one skill."""
     train_skills: bool = False
     """Whether the skills learn too."""

@@ -11,6 +11,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.extension import Build
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, ArraySpec, DiscreteSpec, Env, Explore, Key, TimeStep, Tree
+from jaxrl.envs import build_env
 from jaxrl.extensions.skills.settings import ManagerSettings
 from jaxrl.extensions.transfer import starting_from
 
@@ -33,13 +34,14 @@ def check_learns_from_rollouts(config: Config, role: str) -> None:
 
 def _own_actions(skill: Config, env: Env) -> list[int] | None:
     """Its actions as the environment numbers them, unless it has them all."""
-    if not (names := getattr(skill.env, "actions", None)):
+    if not getattr(skill.env, "actions", None):
         return None
-    if odd := [name for name in map(str, names) if name not in env.action_names]:
+    names = build_env(skill).action_names
+    if odd := [name for name in names if name not in env.action_names]:
         raise InputError(
             f"the skill {skill.label} has the action {odd[0]}, and env.actions has not"
         )
-    return [env.action_names.index(str(name)) for name in names]
+    return [env.action_names.index(name) for name in names]
 
 
 def make_worker(

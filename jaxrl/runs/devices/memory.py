@@ -3,11 +3,9 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 from jax.extend.core import Jaxpr
 from jax.stages import Compiled
 from rich.filesize import decimal
@@ -17,6 +15,7 @@ from jaxrl.core.settings import RunSettings
 from jaxrl.core.types import Tree
 from jaxrl.envs import atari
 from jaxrl.runs.devices.slow_operations import equations
+from jaxrl.runs.process.limits import host_memory
 from jaxrl.runs.storage.slices import without_rows
 from jaxrl.training.loop import Loop
 
@@ -32,23 +31,13 @@ def _size(tree: Tree) -> int:
     )
 
 
-def host_memory() -> int:
-    """The machine's memory, or a container's smaller share of it."""
-    limits = [psutil.virtual_memory().total]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        path = Path("/sys/fs/cgroup", name)
-        if path.exists() and (text := path.read_text().strip()).isdecimal():
-            limits.append(int(text))
-    return min(limits)
-
-
 def _device_limit() -> int | None:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def _larger_share() -> str:
     lifted = any(name.endswith("CLIENT_MEM_FRACTION") for name in os.environ)
-    advice = ". JAX takes 75% of a GPU, and XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 gives it more"
+    advice = ". JAX takes 75% of a GPU, and XLA_CLIENT_MEM_FRACTION=0.95 gives it more"
     return advice if _device_limit() and not lifted else ""
 
 

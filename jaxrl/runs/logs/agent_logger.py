@@ -62,7 +62,6 @@ class AgentLogger(Logger):
 
     @property
     def evaluated(self) -> bool:
-        """Whether the last evaluation was of the present weights."""
         return self.metadata.evaluated_step == self.step > 0
 
     @property

@@ -89,6 +89,11 @@ class Logger(ABC):
     def score(self) -> float | None:
         """The best checkpoint is the one where this is highest."""
 
+    @property
+    @abstractmethod
+    def evaluated(self) -> bool:
+        """Whether the last evaluation was of the present weights."""
+
     def _recent(self, replica: int) -> dict[str, float]:
         """More for TensorBoard, with each row of metrics."""
         return {}
@@ -169,7 +174,7 @@ class Logger(ABC):
             "seconds": time.monotonic() - self._origin,
         }
         checkpoint = Checkpoint(self.step, items, metadata, replay)
-        self.folder.checkpoints.save(checkpoint, self.score)
+        self.folder.checkpoints.save(checkpoint, self.score, self.evaluated)
         self.metadata = replace(self.metadata, **metadata)
 
     def after_save(self) -> None:

@@ -19,4 +19,4 @@ def _take_gpu_memory_as_needed() -> None:
     """JAX would take 75% at once: too little for a large buffer, and too much to share the card."""
     if not any(name.startswith("XLA_") and name.endswith("MEM_FRACTION") for name in os.environ):
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.95"
+        os.environ["XLA_CLIENT_MEM_FRACTION"] = "0.95"

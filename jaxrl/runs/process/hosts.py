@@ -4,6 +4,8 @@ import io
 import json
 import os
 import re
+import socket
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from jaxrl.core.errors import InputError
+from jaxrl.runs.process.gpus import installed_gpus, visible_gpus
 from jaxrl.runs.storage.arrays import Arrays
 
 HEARTBEAT_SECONDS = 30
@@ -46,14 +49,41 @@ def connect(coordinator: str | None, count: int | None, index: int | None, slurm
             raise InputError(f"--coordinator {coordinator} should be HOST:PORT")
         if not 0 <= index < count:
             raise InputError(f"--process-id {index} should be from 0 to {count - 1}")
-        on_loopback = host in ("localhost", "127.0.0.1", "[::1]")
+        gpus = visible_gpus()
+        own = _own_gpus(gpus, count, index) if _is_loopback(host) else None
         _initialize(
             coordinator_address=coordinator,
             num_processes=count,
             process_id=index,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator if on_loopback else None,
+            coordinator_bind_address=coordinator,
+            local_device_ids=own,
         )
+        if gpus:
+            _check_gpus_apart(gpus)
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("localhost", "[::1]") or host.startswith("127.")
+
+
+def _own_gpus(gpus: list[str], count: int, index: int) -> list[int] | None:
+    """On loopback all the processes share this host, so each takes its part of the GPUs."""
+    chosen = "JAX_LOCAL_DEVICE_IDS" in os.environ or len(gpus) < len(installed_gpus())
+    if chosen or not gpus or len(gpus) % count:
+        return None
+    return np.arange(len(gpus)).reshape(count, -1)[index].tolist()
+
+
+def _check_gpus_apart(gpus: list[str]) -> None:
+    own = [gpus[x.local_hardware_id] for x in jax.local_devices() if x.platform == "gpu"]
+    parts = everyones({"gpus": np.array([f"{x} of {socket.gethostname()}" for x in own], str)})
+    for gpu, users in Counter(x for part in parts for x in part["gpus"].tolist()).items():
+        if users > 1:
+            raise InputError(
+                f"{users} processes would use the GPU {gpu}; give each its own with "
+                "CUDA_VISIBLE_DEVICES, or start one process on each host"
+            )
 
 
 def _initialize(**options: Any) -> None:

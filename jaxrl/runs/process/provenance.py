@@ -1,19 +1,15 @@
 """What a run was made with, and on."""
 
-import hashlib
 import os
 import platform
 import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxrl.core import registry
 from jaxrl.core.cores import cores
-from jaxrl.core.settings import RunSettings
 
 PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "envpool", "orbax-checkpoint", "numpy")
 
@@ -28,20 +24,6 @@ def machine() -> dict[str, Any]:
         "xla_flags": os.environ.get("XLA_FLAGS", ""),
         "git_commit": _git_commit(),
     }
-
-
-def source_digests(config: RunSettings) -> dict[str, str]:
-    """Of the user's modules that have the run's factories, whatever their line ends."""
-    factories = [registry.factory(config, kind) for kind in registry.kinds(config)]
-    digests = {}
-    for factory in filter(None, [*factories, config.factories.optimizer]):
-        name = getattr(factory, "func", factory).__module__
-        path = getattr(sys.modules.get(name), "__file__", None)
-        if path and name.partition(".")[0] != "jaxrl" and Path(path).is_file():
-            digests[name] = hashlib.sha256(
-                b"\n".join(Path(path).read_bytes().splitlines())
-            ).hexdigest()
-    return digests
 
 
 def _version(package: str) -> str | None:

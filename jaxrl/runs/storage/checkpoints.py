@@ -1,5 +1,6 @@
 """A folder of checkpoints, one subfolder a step: Orbax items, and a manifest that checks them."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.core.errors import InputError, RunError
+from jaxrl.runs import migrations
 from jaxrl.runs.process.allocator import keeping_nothing
 from jaxrl.runs.storage.arrays import Items
 from jaxrl.runs.storage.files import PARTIAL, DamagedError, check_format, digest, sync, write_json
@@ -21,7 +23,7 @@ from jaxrl.runs.storage.orbax import load_arrays, save_arrays
 from jaxrl.runs.storage.slices import Slices
 
 # Of run folders and checkpoints. A change that older releases would misread must raise it.
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "checkpoint.json"
 REPLAY = "replay"
 ITEMS = ("policy", "learner", "environments", REPLAY)
@@ -62,7 +64,9 @@ class Checkpoints:
         return sorted(e.name for e in self.path.glob("*") if not re.fullmatch(own, e.name))
 
     @keeping_nothing()
-    def save(self, checkpoint: Checkpoint, score: float | None = None) -> None:
+    def save(
+        self, checkpoint: Checkpoint, score: float | None = None, evaluated: bool = False
+    ) -> None:
         """The checkpoint gets its name only once it is on the disk, and has been read back."""
         draft = self.path / f"{checkpoint.step}{PARTIAL}"
         try:
@@ -78,6 +82,7 @@ class Checkpoints:
                 "format": FORMAT,
                 "step": checkpoint.step,
                 "score": score,
+                "evaluated": evaluated,
                 "files": {name: _digests(draft / name) for name in ITEMS},
                 "notes": checkpoint.notes,
             }
@@ -102,10 +107,10 @@ class Checkpoints:
         check_format(path, number, FORMAT)
         if seal != _seal(content) or content["step"] != step:
             raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} has changed")
-        return content
+        return migrations.manifest(content)
 
-    def rescore(self, step: int, score: float | None) -> None:
-        content = self._manifest(step) | {"score": score}
+    def rescore(self, step: int, evaluation: float | None) -> None:
+        content = self._manifest(step) | {"format": FORMAT, "score": evaluation, "evaluated": True}
         write_json(self.path / str(step) / MANIFEST, content | {"seal": _seal(content)})
 
     def load(self, step: int, names: Collection[str] = ITEMS) -> Checkpoint:
@@ -158,16 +163,18 @@ class Checkpoints:
         except DamagedError:
             return {}
 
-    def best(self) -> int | None:
-        """The step with the highest score; the newest among equals."""
-        scores = {}
+    def best(self, strict: bool = False) -> int | None:
+        """The step with the highest score; the newest among equals.
+
+        Scores from training count only while there is none from an evaluation. Unless `strict`, a
+        damaged checkpoint is passed over.
+        """
+        ranks = {}
         for step in self.steps():
-            try:
-                scores[step] = self._manifest(step)["score"]
-            except DamagedError:
-                continue
-        scored = [step for step, score in scores.items() if score is not None]
-        return max(scored, key=scores.__getitem__, default=None)
+            with contextlib.suppress(*() if strict else (DamagedError,)):
+                if (manifest := self._manifest(step))["score"] is not None:
+                    ranks[step] = manifest["evaluated"], manifest["score"]
+        return max(ranks, key=ranks.__getitem__, default=None)
 
     def prune(self, keep: int) -> None:
         """Leaves the newest `keep` and the best, and the replay of only the newest few."""

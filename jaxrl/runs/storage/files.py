@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,8 +48,12 @@ def write_together(files: Mapping[Path, bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
+def json_bytes(content: Any) -> bytes:
+    return (json.dumps(content, indent=2) + "\n").encode()
+
+
 def write_json(path: Path, content: Any) -> None:
-    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+    write_atomically(path, json_bytes(content))
 
 
 def sync(path: Path) -> None:
@@ -78,13 +82,15 @@ def check_format(path: Path, number: int, newest: int) -> None:
         )
 
 
-def read_record(path: Path, kind: type[R], newest_format: int) -> R:
+def read_record(
+    path: Path, kind: type[R], newest_format: int, migrate: Callable[[Any], Any] = dict
+) -> R:
     """A JSON file that describes its folder."""
     try:
         content = json.loads(path.read_bytes())
         number = int(content["format"])
-        record = kind(**content) if number <= newest_format else None
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        record = kind(**migrate(content)) if number <= newest_format else None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is damaged, or is not from jaxrl") from error
     check_format(path.parent, number, newest_format)
     assert record

@@ -9,17 +9,18 @@ import numpy as np
 
 from jaxrl.config import override
 from jaxrl.config.checking import resolve
-from jaxrl.config.determinism import request_determinism
+from jaxrl.config.determinism import require_determinism
 from jaxrl.core.errors import InputError, RunError
 from jaxrl.core.settings import Config, flatten
 from jaxrl.core.types import DiscreteSpec
-from jaxrl.envs import build_env
+from jaxrl.envs import atari, build_env
 from jaxrl.envs.host.callback import original_errors
 from jaxrl.extensions.offline.data.dataset import MANIFEST, Dataset, Manifest
 from jaxrl.extensions.offline.data.recording import Recorder
 from jaxrl.extensions.offline.models.contract import DatasetSpec
+from jaxrl.runs import migrations
 from jaxrl.runs.loading import open_run
-from jaxrl.runs.policies import load_policies
+from jaxrl.runs.policies import check_playable, load_policies
 from jaxrl.runs.process.display import progress_bar, say
 from jaxrl.runs.process.signals import held_signals
 from jaxrl.runs.storage.arrays import Arrays, fingerprint
@@ -41,7 +42,7 @@ def collect(
     seed: int,
     frame_size: int | None,
 ) -> Manifest:
-    request_determinism()
+    require_determinism()
     config, policy = _open(source, overrides)
     recorder, dataset = Recorder(config, policy, epsilon, frame_size), Dataset(out)
     recipe = {
@@ -75,8 +76,11 @@ def _open(source: str, overrides: Mapping[str, Any]) -> tuple[Config, Policy | N
     else:
         folder, which = open_run(source, f", nor {RANDOM}")
         saved = folder.config()
+        if isinstance(saved.env, atari.Settings):
+            saved = saved.replace({"env": saved.env.for_evaluation()})
         # The agent is built for as many environments as it trained on.
         config = override(saved, {k: x for k, x in overrides.items() if k != "env.num_envs"})
+        check_playable(saved, config)
         [policy] = load_policies(folder, config, config.seeds[:1], which).values()
     count = overrides.get("env.num_envs", GAMES_AT_ONCE * _players(config))
     return override(config, {"env.num_envs": count, "shards": 1, "half_batches": False}), policy
@@ -104,6 +108,7 @@ def _check_usable(dataset: Dataset, asked: Manifest) -> None:
     if dataset.exists():
         saved = dataset.manifest()
         old, new = (flatten(x.recipe | x.facts.model_dump()) for x in (saved, asked))
+        old = migrations.recipe(old)
         if odd := [key for key in sorted(old | new) if old.get(key) != new.get(key)]:
             raise InputError(
                 f"{dataset.path} holds other data: {odd[0]} is {old.get(odd[0])} there and "

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import warnings
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -94,9 +93,9 @@ class Dataset:
                 self._check_game(path)
                 raise InputError(f"{path} is not listed in {MANIFEST}; move it away")
         if not manifest.finished:
-            warnings.warn(
-                f"{self.path} has only {manifest.steps:,} of {manifest.recipe['steps']:,} steps",
-                stacklevel=2,
+            raise InputError(
+                f"{self.path} has only {manifest.steps:,} of {manifest.recipe['steps']:,} steps; "
+                "give its jaxrl collect command again to finish it"
             )
         return manifest
 

@@ -1,6 +1,5 @@
 """The images of a .npz file as examples. Unlike a dataset, they are all in memory."""
 
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,24 +8,32 @@ import numpy as np
 from jaxrl.core.errors import InputError
 from jaxrl.extensions.offline.models.contract import Batch
 
+OVERSHOOT = 0.2  # Of white. Resizing leaves pixels a little beyond their range.
+DARKEST = 32  # Pictures with nothing brighter are on another scale.
+
 
 def read_images(path: Path) -> np.ndarray:
     """The file's largest array of images, as uint8 [N, height, width, channels]."""
     try:
         with path.open("rb") as file:
             arrays = [x for x in np.load(file).values() if x.ndim in (3, 4)]
-    except (OSError, ValueError, EOFError, AttributeError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
+    except Exception as error:  # A damaged archive fails in many ways.
+        raise InputError(f"cannot read {path} as a .npz file: {error}") from None
     images = max(arrays, key=np.size, default=np.zeros((0, 0, 0)))
     images = images[..., None] if images.ndim == 3 else images
-    if len(images) < 10 or images.shape[-1] not in (1, 3):
+    if len(images) < 10 or images.shape[-1] not in (1, 3) or images.dtype.kind not in "buif":
         raise InputError(f"{path} has no array of ten or more grey or RGB images, channels last")
-    if images.dtype == np.uint8:
+    low, high = float(images.min()), float(images.max())
+    white = 1 if high <= 1 + OVERSHOOT else 255
+    fits = -OVERSHOOT * white <= low <= high <= (1 + OVERSHOOT) * white
+    if not fits or 1 + OVERSHOOT < high < DARKEST:
+        raise InputError(
+            f"{path}: pixels should be from 0 to 255 or from 0 to 1, and these are from {low:g} to "
+            f"{high:g}; scale them so that white is 255"
+        )
+    if images.dtype == np.uint8 and white == 255:
         return images
-    top = 1 if images.dtype.kind == "f" and images.max() <= 1 else 255
-    if not 0 <= images.min() <= images.max() <= top:
-        raise InputError(f"{path}: pixels should be from 0 to 255, or floats from 0 to 1")
-    return np.round(images * (255 / top)).astype(np.uint8)
+    return np.round(images * np.float64(255 / white)).clip(0, 255).astype(np.uint8)
 
 
 class Images:

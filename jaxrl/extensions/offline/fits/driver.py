@@ -1,7 +1,7 @@
 """The host's loop for a model: chunks of gradient steps, validation, and the final test."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxrl.extensions.offline.models.contract import Batch, Examples, FitConfig,
 from jaxrl.runs.devices.memory import check_largest_array
 from jaxrl.runs.devices.programs import finiteness
 from jaxrl.runs.driver import Driver, check_finite
+from jaxrl.runs.logs.logger import Logger
 from jaxrl.runs.logs.screens import write_picture
 from jaxrl.runs.process.signals import StopRequest
 from jaxrl.runs.storage.arrays import fingerprint, to_arrays
@@ -85,7 +86,7 @@ class FitDriver(Driver):
 
     def _evaluate_if_due(self) -> None:
         logger = self.logger
-        if logger.metadata.evaluation_due or (logger.complete and not logger.validated):
+        if logger.metadata.evaluation_due or (logger.complete and not logger.evaluated):
             scores = self.chunks.fitter.evaluate(self.state.params, self.splits["validation"], True)
             logger.add_validation(scores.model["loss"], scores.baseline["loss"])
 
@@ -96,11 +97,11 @@ class FitDriver(Driver):
     def _write(self) -> None:
         self.logger.save({"learner": to_arrays(self.state)}, (), [fingerprint(self.state.params)])
 
-    def _conclude(self, status: str) -> None:
+    def _conclude(self, status: str, loggers: Sequence[Logger]) -> None:
         if status == "finished":
             self._save()
             self._test()
-        super()._conclude(status)
+        super()._conclude(status, loggers)
 
     def _test(self) -> None:
         """The test games are seen only here, by the checkpoint that validated best."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from jaxrl.config.determinism import require_determinism
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Tree
 from jaxrl.extensions.offline.data.splits import Data, open_data
@@ -18,6 +19,7 @@ from jaxrl.runs.logs.logger import resume_together
 from jaxrl.runs.logs.weights_and_biases import check_installed
 from jaxrl.runs.process.display import say
 from jaxrl.runs.process.signals import held_signals
+from jaxrl.runs.requests import Request, check_usable
 from jaxrl.runs.storage.arrays import from_arrays
 from jaxrl.runs.storage.checkpoints import Checkpoint
 from jaxrl.runs.storage.files import local_path
@@ -25,11 +27,13 @@ from jaxrl.runs.storage.locks import locked
 from jaxrl.training.loop import AGENT, stream
 
 
-def start(config: FitConfig, folder: RunFolder) -> None:
+def start(config: FitConfig, folder: RunFolder, request: Request) -> None:
     started = time.monotonic()
     config = config.replace({"data": str(local_path(config.data).absolute())})
-    folder.check_usable(config, [])
+    check_usable(folder, config, request)
     check_installed(config)
+    if config.deterministic:
+        require_determinism()
     data = open_data(config)
     try:
         fitter = build_fitter(config, data.facts)
@@ -39,14 +43,14 @@ def start(config: FitConfig, folder: RunFolder) -> None:
     chunks = Chunks(config, fitter, splits["training"])
     metric_names = chunks.metric_names()
     with held_signals() as stop, locked(folder.path):
-        folder.check_usable(config, [])  # Another process may have been here meanwhile.
+        check_usable(folder, config, request)  # Another process may have been here meanwhile.
         logger = FitLogger(folder, config, metric_names, started)
         checkpoint = resume_together({0: logger}).get(0)
         logger.metadata.data = _same_data(logger, data)
         if folder.is_finished(config):
             say(f"{folder.path} has already finished; nothing to do")
             return
-        with under_way([logger], [], 1):
+        with under_way([logger], request, 1):
             state = _first_state(chunks, splits["training"], checkpoint)
             FitDriver(chunks, splits, logger, state, stop).drive()
 

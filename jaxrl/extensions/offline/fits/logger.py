@@ -30,18 +30,18 @@ class FitLogger(Logger):
         return {VALIDATION: {**tables.SEED_AND_STEP, "loss": number, "baseline_loss": number}}
 
     @property
-    def validated(self) -> bool:
+    def evaluated(self) -> bool:
         return self.metadata.validated_step == self.step
 
     @property
     def score(self) -> float | None:
         """Only a validated step has one, so that a save by the clock is never the best."""
         loss = self.metadata.validation_loss
-        return -loss if self.validated and loss is not None else None
+        return -loss if self.evaluated and loss is not None else None
 
     @property
     def checkpoint_due(self) -> bool:
-        return super().checkpoint_due or self.validated
+        return super().checkpoint_due or self.evaluated
 
     def add_validation(self, loss: float, baseline: float) -> None:
         [seed] = self.config.seeds

@@ -16,7 +16,7 @@ from pydantic import Field
 from jaxrl.agents.common.optimizers import kernels
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Key, Metrics, Tree
-from jaxrl.core.values import OR_NONE, Integer, Size
+from jaxrl.core.values import Integer, Size
 from jaxrl.extensions.offline.models.contract import (
     Batch,
     DatasetSpec,
@@ -54,7 +54,7 @@ class Settings(ModelSettings):
     """The width of the hidden layers."""
     convolutional: bool = False
     """A grid of small memories, each of that width, takes the place of one LSTM."""
-    classes: Annotated[Annotated[Integer, Field(ge=2, le=256)] | None, OR_NONE] = None
+    classes: Annotated[Integer, Field(ge=2, le=256)] | None = None
     """Choose each pixel among this many grey levels, in place of a regression."""
 
     chunk: ClassVar[int] = 25

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple, cast
+from typing import ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from jaxrl.agents.common.optimizers import Optimizer
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Key, Metrics, Tree
-from jaxrl.core.values import OR_NONE, Fraction, NonNegative, OptionalName, Positive, Size
+from jaxrl.core.values import Fraction, NonNegative, OptionalName, Positive, Size
 from jaxrl.extensions.offline.adversary import Critic, CriticState
 from jaxrl.extensions.offline.models.contract import (
     Batch,
@@ -43,7 +43,7 @@ class Settings(ModelSettings):
     learning_rate: Positive = 5e-4
     width: Size = 256
     """The width of the hidden layers."""
-    filters: Annotated[Size | None, OR_NONE] = None
+    filters: Size | None = None
     """Of the convolutions nearest to the picture. If unset, both networks are dense."""
     blobs: Size = 3
     """Small bright things that a convolutional generator can move as wholes."""

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import AfterValidator
 
 from jaxrl.core.types import Tree
-from jaxrl.core.values import AS_LIST, OR_NONE
+from jaxrl.core.values import AS_LIST
 from jaxrl.extensions.offline.models.contract import Batch, Examples, Figures, ModelSettings, Scores
 from jaxrl.extensions.offline.models.positions import PONG, PONG_BYTES
 from jaxrl.extensions.offline.models.supervised import add_up, means, total, unbroken
@@ -38,9 +38,7 @@ def _checked(items: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class RamSettings(ModelSettings):
-    weights: Annotated[
-        Annotated[tuple[str, ...], AS_LIST, AfterValidator(_checked)] | None, OR_NONE
-    ] = None
+    weights: Annotated[tuple[str, ...], AS_LIST, AfterValidator(_checked)] | None = None
     """The loss's weights by byte, such as 49:5,54:5, in place of the game's own."""
 
     def needs(self, game: str) -> tuple[str, ...]:
