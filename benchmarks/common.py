@@ -43,6 +43,13 @@ def rows(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
+def logged_step(folder: Path) -> int:
+    """Of a run that may be writing its metrics.csv."""
+    path = folder / "metrics.csv"
+    whole_rows = path.read_text().split("\n")[1:-1] if path.exists() else []
+    return int(whole_rows[-1].split(",")[1]) if whole_rows else 0
+
+
 def summary(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "summary.json").read_text())
 

@@ -10,6 +10,7 @@ part fails; speeds are only reported.
 
 import argparse
 import json
+import math
 import os
 import random
 import signal
@@ -31,15 +32,27 @@ from jaxrl.core.cores import cores
 FASTEST = {"half_batches": True, "lag": 1, "network.dtype": "bfloat16"}
 SHORT = {"total_steps": 4096, "agent.rollout_length": 32, "log_every": 256, "checkpoint_every": 512}
 SOON = {"agent.learning_starts": 200}
+SHORT_REPLAY = SOON | {"agent.rollout_length": 1, "agent.buffer_size": 2_000}
+# Each with a preset's changes. Their buffers go round.
+REPEATED: list[tuple[str, dict[str, Any]]] = [
+    ("ppo/atari", {}),
+    ("ppo/atari", FASTEST),
+    ("pqn/atari", {}),
+    ("dqn/atari", SHORT_REPLAY),
+    ("rainbow/atari", SHORT_REPLAY),
+    ("quick/atari100k", SHORT_REPLAY | {"eval_every": 0}),
+    ("sac/pendulum", SHORT_REPLAY),
+]
+TIMED_SECONDS = 20
 PONG_SECONDS = 150
 
 Figures = Iterator[dict[str, Any]]
 
 
-def _repeats(folder: Path, settings: Mapping[str, object]) -> dict[str, Any]:
+def _repeats(folder: Path, preset: str, settings: Mapping[str, object]) -> dict[str, Any]:
     """Trains twice, and kills and resumes the second run."""
     whole, broken = folder / "whole", folder / "broken"
-    train = command("train", "ppo/atari", *words({**SHORT, **settings}), "--out")
+    train = command("train", preset, *words({**SHORT, **settings}), "--out")
     with ThreadPoolExecutor() as pool:
         unbroken, second = pool.submit(timed, [*train, str(whole)]), [*train, str(broken)]
         interrupt(second, broken, signal.SIGKILL, "training", 1024, random.Random(0))
@@ -47,17 +60,23 @@ def _repeats(folder: Path, settings: Mapping[str, object]) -> dict[str, Any]:
         timed(second)
         unbroken.result()
     same = outcome(whole) == outcome(broken)
-    return {"settings": settings, "killed": killed, "identical": same, "passed": same and killed}
+    figures = {"killed": killed, "identical": same, "passed": same and killed}
+    return {"preset": preset, "settings": settings} | figures
 
 
 def repeat(out: Path) -> Figures:
-    with ThreadPoolExecutor() as pool:  # These are not timed.
-        yield from pool.map(_repeats, [out / "plain", out / "fastest"], [{}, FASTEST])
+    folders = [out / f"repeat-{index}" for index in range(len(REPEATED))]
+    with ThreadPoolExecutor(max(cores() // 4, 1)) as pool:  # These are not timed.
+        yield from pool.map(_repeats, folders, *zip(*REPEATED, strict=True))
 
 
 def _speed(preset: str, updates: int, settings: dict[str, Any], warm_up: int = 2) -> dict[str, Any]:
+    """If that many updates prove too few to believe, it times more."""
     figures = alone(measure, "jaxrl", Case(preset, warm_up, updates, settings))
-    kept = ("steps_per_second", "device_gigabytes", "peak_gigabytes", "compile_seconds")
+    if figures["seconds"] < TIMED_SECONDS / 2:
+        updates = math.ceil(updates * TIMED_SECONDS / figures["seconds"])
+        figures = alone(measure, "jaxrl", Case(preset, warm_up, updates, settings))
+    kept = ("seconds", "steps_per_second", "device_gigabytes", "peak_gigabytes", "compile_seconds")
     return {"preset": preset, "settings": settings} | {k: round(figures[k], 2) for k in kept}
 
 
@@ -91,7 +110,7 @@ def pong(out: Path) -> Figures:
 
 def replay(out: Path) -> Figures:
     for preset in ("dqn/atari", "rainbow/atari"):
-        yield _speed(preset, 200, SOON, warm_up=60)
+        yield _speed(preset, 1024, SOON, warm_up=256)
 
 
 def quick(out: Path) -> Figures:
@@ -105,6 +124,7 @@ def impala(out: Path) -> Figures:
 
 def seeds(out: Path) -> Figures:
     yield _speed("ppo/atari", 3, {"seeds": "0-3"})
+    yield _speed("ppo/pong", 10, {"seeds": "0-3"}, warm_up=0)  # Under vmap, as in the README.
 
 
 PARTS = {part.__name__: part for part in (repeat, emulators, pong, replay, quick, impala, seeds)}

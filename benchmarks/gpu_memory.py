@@ -47,18 +47,16 @@ def fit_program(config: FitConfig) -> jax.stages.Traced:
 
 
 def gpu_programs(config: RunSettings) -> tuple[jax.stages.Traced, ...]:
-    """Playing and learning, or a fit's steps, as they are traced where there is a GPU."""
+    """A run's chunks, or a fit's steps, as they are traced where there is a GPU."""
     with mock.patch.object(jax, "default_backend", lambda: "gpu"):
         if isinstance(config, FitConfig):
             return (fit_program(config),)
         assert isinstance(config, jaxrl.Config)
-        return Replicas(config, []).traced
+        return tuple(Replicas(config, []).traced.values())
 
 
 def needed_bytes(config: RunSettings) -> int:
-    """With a lag both programs run at once."""
-    sizes = [working_memory(traced.lower().compile()) for traced in gpu_programs(config)]
-    return sum(sizes) if isinstance(config, jaxrl.Config) and config.lag else max(sizes)
+    return max(working_memory(traced.lower().compile()) for traced in gpu_programs(config))
 
 
 def main() -> int:

@@ -29,7 +29,6 @@ from jaxrl.core.types import ActionSpec, Key, Tree
 from jaxrl.envs.native.games import Game, batch_of
 from jaxrl.networks.distributions import uniform_sample
 from jaxrl.networks.torsos import Mlp
-from jaxrl.runs.process.allocator import keep_freed_memory
 
 EMULATORS = 8
 STARTS = 40_000  # Episodes in the model begin in the newest so many real states.
@@ -217,7 +216,6 @@ def main() -> None:
     if (path := options.out / "figures.jsonl").exists():
         parser.error(f"{path} exists; choose a new folder")
     options.out.mkdir(parents=True, exist_ok=True)
-    keep_freed_memory()
     method = learn_without_model if options.without_model else learn
     for figures in method(options.game, options.seed, Budget()):
         print(json.dumps(figures), flush=True)

@@ -32,6 +32,8 @@ def measure(size: int, folder: Path, leg: int) -> None:
     }
     began = time.monotonic()
     arguments = command("train", "dqn/atari", *words(settings), "--out", folder)
+    if leg > 1:
+        arguments = command("resume", folder, *words(settings))
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)  # The kernel's own peak misses no spike.
     if status:

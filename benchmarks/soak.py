@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from common import command, describe_machine, rows, summary, timed, words
+from common import command, describe_machine, logged_step, rows, summary, timed, words
 
 # Long enough for every slot to move to a fresh emulator, which begins at its step 10,000.
 BREAKOUT = {
@@ -48,12 +48,6 @@ SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
 MOMENTS = ("training", "saving", "starting")
 
 
-def _logged_step(folder: Path) -> int:
-    path = folder / "metrics.csv"
-    whole_rows = path.read_text().split("\n")[1:-1] if path.exists() else []
-    return int(whole_rows[-1].split(",")[1]) if whole_rows else 0
-
-
 def interrupt(
     arguments: list[str], folder: Path, number: int, moment: str, step: int, rng: random.Random
 ) -> int:
@@ -69,7 +63,7 @@ def interrupt(
         wait_until(lambda: record.exists() and record.read_bytes() != before)
         if moment != "starting":
             time.sleep(0.2)  # Until the rows after the checkpoint are gone.
-            wait_until(lambda: _logged_step(folder) >= step)
+            wait_until(lambda: logged_step(folder) >= step)
         if moment == "saving":
             wait_until(lambda: any(folder.glob("checkpoints/*[0-9].partial")))
         time.sleep(rng.uniform(0, 2 if moment == "starting" else 0.05))
@@ -101,7 +95,7 @@ def soak(name: str, kills: int, seed: int) -> bool:
         for number, step in zip(signals, steps, strict=True):
             moment = rng.choice(MOMENTS)
             status = interrupt([*train, str(broken)], broken, number, moment, step, rng)
-            print(f"{name}: {number.name} while {moment}, step {_logged_step(broken)}", flush=True)
+            print(f"{name}: {number.name} while {moment}, step {logged_step(broken)}", flush=True)
             if status != (-number if number == signal.SIGKILL else 128 + number):
                 faults.append(f"the exit status after {number.name} was {status}")
         timed(command("resume", broken))

@@ -20,7 +20,6 @@ from jaxrl.runs.process.provenance import machine
 SB3, SBX, REJAX = "stable_baselines3", "sbx", "rejax"
 NAMES = {"jaxrl": "jaxrl", SB3: "Stable-Baselines3", SBX: "SBX", REJAX: "rejax"}
 PACKAGES = {"stable_baselines3": "stable-baselines3", "torch": "torch", SBX: "sbx-rl", REJAX: REJAX}
-PARTS = ("emulation", "inference", "learning", "rest")
 
 # As late in a run: learning has begun, and nearly every action needs the network.
 LATE_DQN = {"agent.buffer_size": 10_000, "agent.learning_starts": 200, "agent.epsilon_start": 0.01}
@@ -54,8 +53,6 @@ def _describe(rounds: list[Figures], ours: list[Figures]) -> str:
     parts.append(f"{middle['peak_gigabytes']:.2f} GB")
     if "compile_seconds" in middle:
         parts.append(f"compiles in {middle['compile_seconds']:.1f} s")
-    if "rest" in middle:
-        parts.append(", ".join(f"{part} {middle[part]:.0%}" for part in PARTS))
     return "; ".join(parts)
 
 

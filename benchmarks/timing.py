@@ -5,7 +5,6 @@ import io
 import resource
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,9 +19,7 @@ import jaxrl
 from jaxrl.core.cores import cores
 from jaxrl.envs import atari
 from jaxrl.envs.host import pools
-from jaxrl.envs.host.emulators import Emulators
 from jaxrl.runs.devices.replicas import Replicas
-from jaxrl.runs.process.allocator import keep_freed_memory
 
 Figures = dict[str, float]
 
@@ -51,53 +48,23 @@ def _seconds(function: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def _command_line(config: Any, case: Case) -> Figures:
+def _command_line(config: Any) -> Figures:
     """As `jaxrl train` runs it, with its logs and checks."""
-    spent: dict[str, list[float]] = defaultdict(list)
+    compiling, compile_replicas = [], Replicas.compile
 
-    def clocked(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            began = time.perf_counter()
-            result = function(*arguments)
-            if name == "learning":
-                jax.block_until_ready(result[1])
-            spent[name].append(time.perf_counter() - began)
-            return result
-
-        return call
-
-    compile_replicas = clocked("compiling", Replicas.compile)
-
-    def compile_and_clock(replicas: Any, begin: Callable[[], Any]) -> Any:
-        compile_replicas(replicas)
-        replicas._collect, replicas._learn = (
-            clocked("play", replicas._collect),
-            clocked("learning", replicas._learn),
-        )
+    def compile_and_clock(replicas: Replicas, begin: Callable[[], Any]) -> Any:
+        compiling.append(_seconds(lambda: compile_replicas(replicas)))
         return begin()
 
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stderr(io.StringIO()),
         mock.patch.object(Replicas, "compile", compile_and_clock),
-        mock.patch.object(Emulators, "send", clocked("send", Emulators.send)),
-        mock.patch.object(Emulators, "receive", clocked("receive", Emulators.receive)),
     ):
-        keep_freed_memory()
         jaxrl.run(config, out=folder)
         first, *_, last = rows(Path(folder, "metrics.csv"))
     seconds = float(last["seconds"]) - float(first["seconds"])
-    calls = case.timed * config.agent.rollout_length
-    emulation = sum(spent["send"][-calls:] + spent["receive"][-calls:])
-    play, learning = (sum(spent[name][-case.timed :]) for name in ("play", "learning"))
-    return {
-        "seconds": seconds,
-        "compile_seconds": spent["compiling"][0],
-        "emulation": emulation / seconds,
-        "inference": (play - emulation) / seconds,
-        "learning": learning / seconds,
-        "rest": 1 - (play + learning) / seconds,
-    }
+    return {"seconds": seconds, "compile_seconds": compiling[0]}
 
 
 def _one_call(train: Callable[..., Any], seeds: tuple[int, ...]) -> Figures:
@@ -112,7 +79,7 @@ def _one_call(train: Callable[..., Any], seeds: tuple[int, ...]) -> Figures:
 def measure(library: str, case: Case) -> Figures:
     config = case.config()
     if library == "jaxrl" and case.warm_up:
-        figures = _command_line(config, case)
+        figures = _command_line(config)
     elif library == "jaxrl":
         figures = _one_call(jaxrl.make_train(config), config.seeds)
     elif library == "rejax":

@@ -1,7 +1,6 @@
 import contextlib
 import ctypes.util
 import io
-import itertools
 import resource
 import signal
 import sys
@@ -157,14 +156,18 @@ def outcome(folder):
 @contextlib.contextmanager
 def before_update(number, action):
     """Calls `action` when a run is about to make that update, counting from 1."""
-    advance, count = Replicas.advance, itertools.count(1)
+    advance, room, taken = Replicas.advance, Replicas.room, 0
 
-    def advance_with_action(*arguments):
-        if next(count) == number:
+    def room_before_action(replicas, done):
+        return min(room(replicas, done), max(number - 1 - taken, 1) if taken < number else 2**31)
+
+    def advance_with_action(replicas, state, done, count):
+        nonlocal taken
+        if (taken := taken + count) == number:
             action()
-        return advance(*arguments)
+        return advance(replicas, state, done, count)
 
-    with mock.patch.object(Replicas, "advance", advance_with_action):
+    with mock.patch.multiple(Replicas, advance=advance_with_action, room=room_before_action):
         yield
 
 
@@ -174,7 +177,7 @@ def signal_in_update(number, kind=signal.SIGTERM):
 
 class CompiledOnce(Replicas):
     def compile(self, meanwhile=lambda: None):
-        return meanwhile() if hasattr(self, "_learn") else super().compile(meanwhile)
+        return meanwhile() if hasattr(self, "compiled") else super().compile(meanwhile)
 
 
 def reusing_replicas():

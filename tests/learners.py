@@ -71,5 +71,19 @@ def trained(config, env):
 
 def first_rollout(config, env):
     loop = open_loop(config.with_factories(env=env))
-    state, rollout, _ = jax.jit(loop.collect_from)(jax.jit(loop.init)(KEY))
-    return loop, state, rollout
+    return loop, *collected(loop, jax.jit(loop.init)(KEY))
+
+
+def collected(loop, state):
+    position, rollout = jax.jit(loop.collect)(state)
+    return state._replace(**position._asdict()), rollout
+
+
+def learning(loop):
+    """A function from a state and a rollout to the state after learning, and the metrics."""
+
+    def learn(state, rollout):
+        agent, metrics = loop.learn(state, rollout)
+        return state._replace(agent=agent), metrics
+
+    return jax.jit(learn)

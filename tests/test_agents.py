@@ -14,6 +14,7 @@ from learners import (
     PRESETS,
     config_for,
     first_rollout,
+    learning,
     trained,
     trained_state,
 )
@@ -99,7 +100,7 @@ def test_nothing_is_learned_from_the_reset_row(agent, memory):
     )
     env = probes.probe(4, lambda cue, time, action: cue, actions_for(agent))
     loop, state, rollout = first_rollout(config, env)
-    learn = jax.jit(loop.learn_from)
+    learn = learning(loop)
 
     def outcome(rows):
         def spoil(x):
@@ -130,7 +131,7 @@ def test_an_update_keeps_the_states_types(agent, env):
     config = config_for(agent, env__id=env, agent__normalize_rewards=True)
     trainer = jaxrl.make_trainer(config)
     before = trainer.init.eval_shape(KEY)
-    after, metrics = trainer.update.eval_shape(before)
+    after, metrics = jax.eval_shape(trainer.update, before)
     assert before == after
     assert not any(leaf.weak_type for leaf in jax.tree.leaves(after))
     assert all(value.shape == () for value in metrics.values())

@@ -14,7 +14,7 @@ import qr_dqn
 import spo
 from common import rows
 from helpers import cli, identical, outcome, signal_in_update, small_config
-from learners import KEY, config_for, first_rollout, trained
+from learners import KEY, config_for, first_rollout, learning, trained
 
 import jaxrl
 from jaxrl import losses
@@ -29,7 +29,7 @@ def with_parts(**parts):
 
 def after_one_update(config, env, **parts):
     loop, state, rollout = first_rollout(config.with_factories(agent=with_parts(**parts)), env)
-    return jax.jit(loop.learn_from)(state, rollout)
+    return learning(loop)(state, rollout)
 
 
 @pytest.mark.parametrize("path", EXAMPLE_FILES, ids=lambda path: path.stem)

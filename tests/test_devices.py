@@ -90,13 +90,14 @@ def arithmetic_and_agreement(preset, settings, devices):
     replicas = Replicas(jaxrl.load_config(preset, settings | {"shards": 4}), [], devices)
     replicas.compile()
     state = replicas.init()
-    for _ in range(5):
-        state, _ = replicas.advance(state)
+    for done in range(5):
+        state, _ = replicas.advance(state, done, 1)
     copies = [
         ravel_pytree(jax.device_get(part))[0] for part in replicas.placement.parts(state.agent)
     ]
     replicas.close(state)
-    return replicas._learn.as_text(), all(np.array_equal(copy, copies[0]) for copy in copies)
+    [program] = replicas.compiled.values()
+    return program.as_text(), all(np.array_equal(copy, copies[0]) for copy in copies)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 from gpu_memory import gpu_programs, needed_bytes
-from helpers import small_config
+from helpers import slow, small_config
 
 import jaxrl
 from jaxrl.core.errors import InputError
@@ -65,12 +65,27 @@ def check_for_cuda(traced):
 @pytest.mark.parametrize("preset", AGENTS)
 def test_no_agent_has_a_serial_operation_or_a_needless_call_to_the_host(preset):
     config = jaxrl.load_config(preset, AGENTS[preset])
-    collect, learn = gpu_programs(config)
-    check_for_cuda(collect)
-    check_for_cuda(learn)
-    assert host_calls(learn) == 0
-    # Halves are each sent and received in the loop, and so is one around it.
-    assert host_calls(collect) <= (8 if config.half_batches else 1)
+    for traced in gpu_programs(config):
+        check_for_cuda(traced)
+        # A step in the loop, or a swap of halves; and the sending and receiving around it.
+        assert host_calls(traced) <= (3 if config.half_batches or config.lag else 1)
+
+
+@pytest.mark.parametrize("preset", ["dqn/atari", slow("rainbow/atari")])
+def test_once_learning_has_begun_only_the_emulators_stop_a_gpu(preset, monkeypatch):
+    """A `while` or a `cond` waits for the host, and each turn of a `scan` is a launch."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    replicas = Replicas(jaxrl.load_config(preset, SMALL_BUFFER), [])
+    steps = list(equations(replicas.traced["whole"].jaxpr.jaxpr))
+    assert not {"while", "cond"} & {x.primitive.name for x in steps}
+    scans = [x.params for x in steps if x.primitive.name == "scan"]
+    assert [x["length"] for x in scans if x["length"] > max(x["unroll"], 1)] == [128]
+    calls = [x for x in steps if x.primitive.name == "io_callback"]
+    assert {(len(x.invars), len(x.outvars)) for x in calls} == {(1, 1)}
+    # Without a barrier before each change of the sum tree, XLA copies the tree.
+    made_by = {var: x.primitive.name for x in steps for var in x.outvars}
+    changes = [made_by[x.invars[0]] for x in steps if x.primitive.name == "scatter-min"]
+    assert set(changes) == {"optimization_barrier"}
 
 
 @pytest.mark.slow

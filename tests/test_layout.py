@@ -60,20 +60,15 @@ def test_every_key_has_a_description_that_help_prints():
 
 
 @pytest.mark.slow
-def test_loading_starts_no_backend_and_only_the_command_line_retunes_malloc(tmp_path):
-    script = f"""
-import ctypes, sys
+def test_loading_starts_no_backend_and_only_training_retunes_malloc():
+    script = """
 from unittest import mock
-import jaxrl, jaxrl.cli
-config = jaxrl.load_config("a2c/cartpole", {{"total_steps": 1, "env.backend": "jax"}})
-assert not jaxrl.config.determinism.jax_has_started()
+import jaxrl
 with mock.patch("jaxrl.runs.process.allocator.ctypes") as seen:
-    jaxrl.make_trainer(config), jaxrl.run(config, out={str(tmp_path)!r})
+    config = jaxrl.load_config("a2c/cartpole", {"total_steps": 1, "env.backend": "jax"})
+    assert not jaxrl.config.determinism.jax_has_started()
     assert not seen.CDLL.called
-    sys.argv = ["jaxrl", "list"]
-    try:
-        jaxrl.cli.main()
-    finally:
-        assert seen.CDLL().mallopt.called
+    jaxrl.make_trainer(config)
+    assert seen.CDLL().mallopt.called
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -7,9 +7,10 @@ import numpy as np
 import probes
 import pytest
 from helpers import identical, keys
-from learners import KEY, config_for, first_rollout, trained, trained_state
+from learners import KEY, config_for, first_rollout, learning, trained, trained_state
 
 import jaxrl
+from jaxrl.agents.dqn import dqn_loss
 from jaxrl.core.types import Explore
 from jaxrl.networks.distributions import Categorical, Gaussian
 from jaxrl.networks.noisy import add_noise_scales, perturb
@@ -60,7 +61,15 @@ def test_double_dqn_chooses_by_the_online_network_and_values_by_the_target(doubl
 
     learner = state.agent.learner._replace(params=always(1e-9, 0.0), target=always(4.0, 8.0))
     state = state._replace(agent=state.agent._replace(learner=learner))
-    assert jax.jit(loop.learn_from)(state, rollout)[1]["loss"] == pytest.approx(expected - 0.5)
+    assert learning(loop)(state, rollout)[1]["loss"] == pytest.approx(expected - 0.5)
+
+
+def test_advantage_learning_lowers_a_target_by_a_share_of_the_actions_shortfall():
+    settings = config_for("dqn", agent__advantage_learning=0.25).agent
+    q, later = jnp.array([[1.0, 5.0], [1.0, 5.0]]), jnp.full((2, 2), 6.0)
+    learner = jaxrl.Learner(lambda _: q, lambda _: q, lambda _: later, *[None] * 4)
+    batch = jaxrl.Transitions(None, jnp.arange(2), jnp.ones(2), jnp.full(2, 0.5), *[None] * 3)
+    assert dqn_loss(settings, learner, batch)["error"].tolist() == [4 - 1 - 1, 4 - 5]
 
 
 def test_a_hard_target_is_a_copy_every_period_and_the_average_follows_each_step():
@@ -141,7 +150,7 @@ def test_a_priority_is_a_power_of_the_error_and_the_weights_make_up_for_it():
     )
     env = probes.probe(1, lambda cue, time, action: jnp.where(cue > 0, 16, 1))
     loop, state, rollout = first_rollout(config, env)
-    after, metrics = jax.jit(loop.learn_from)(state, rollout)
+    after, metrics = learning(loop)(state, rollout)
     priorities = np.split(np.asarray(after.agent.replay.priorities), 2)[1]
     assert np.unique(priorities.round(1)).tolist() == [0, 1, 4]
     # Large errors are drawn four times as often, and so weigh a quarter.
@@ -211,7 +220,7 @@ def test_a_relaxed_sample_is_one_hot_and_has_a_gradient():
 def test_critics_join_an_action_to_any_torso():
     overrides = {"agent.name": "ddpg", "agent.learning_starts": 0, "agent.buffer_size": 100}
     trainer = jaxrl.make_trainer(jaxrl.load_config("dqn/pong", overrides))
-    state, _ = trainer.update.eval_shape(trainer.init.eval_shape(KEY))
+    state, _ = jax.eval_shape(trainer.update, trainer.init.eval_shape(KEY))
     assert state.params["critics"]["params"]["Mlp_0"]["Dense_0"]["kernel"].shape == (256 + 6, 256)
 
 
@@ -229,7 +238,7 @@ def test_the_buffer_is_updated_in_place(preset, overrides):
     config = jaxrl.load_config(preset, overrides | {"agent.buffer_size": "1M"})
     replicas = Replicas(config, [])
     replicas.compile()
-    memory = replicas._learn.memory_analysis()
+    [memory] = (x.memory_analysis() for x in replicas.compiled.values())
     assert memory.alias_size_in_bytes > 0.99 * memory.output_size_in_bytes
     assert memory.temp_size_in_bytes < 0.1 * memory.output_size_in_bytes
 

@@ -7,7 +7,7 @@ import probes
 import pytest
 from helpers import identical
 from jax.flatten_util import ravel_pytree
-from learners import KEY, config_for, first_rollout, trained
+from learners import KEY, config_for, first_rollout, learning, trained
 
 import jaxrl
 from jaxrl.agents import a2c
@@ -28,7 +28,7 @@ def test_ppo_stops_pushing_once_the_ratio_is_clipped():
     def kl_after_many_epochs(clip):
         config = config_for("ppo", agent__clip=clip, agent__epochs=40, agent__learning_rate=1e-3)
         loop, state, rollout = first_rollout(config, probes.match_the_cue)
-        return jax.jit(loop.learn_from)(state, rollout)[1]["kl"]
+        return learning(loop)(state, rollout)[1]["kl"]
 
     assert kl_after_many_epochs(0.05) < 0.2 * kl_after_many_epochs(10.0)
 
@@ -61,7 +61,7 @@ def test_reinforce_uses_only_returns_that_end_in_the_rollout(points, used):
     loop, state, rollout = first_rollout(
         config_for("reinforce", agent__reward_ends_return=points), env
     )
-    after, metrics = jax.jit(loop.learn_from)(state, rollout)
+    after, metrics = learning(loop)(state, rollout)
     assert metrics["used_fraction"] == used
     assert identical(after.agent, state.agent) == (used == 0)
 

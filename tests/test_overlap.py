@@ -1,7 +1,5 @@
 """What keeps a GPU's bus and emulators busy, run on the CPU."""
 
-import threading
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,7 +48,8 @@ def test_on_a_gpu_nothing_can_be_fused_with_a_call_to_the_host(monkeypatch):
     program = jax.make_jaxpr(call)(jnp.ones(2))
     [inner] = [e.params["call"] for e in program.eqns if e.primitive.name == "custom_vmap_call"]
     steps = [e.primitive.name for e in inner.eqns]
-    assert steps == ["optimization_barrier", "io_callback", "optimization_barrier"]
+    at = steps.index("io_callback")
+    assert steps[at - 1] == steps[at + 1] == "optimization_barrier"
 
 
 @pytest.mark.slow
@@ -84,37 +83,17 @@ def test_one_half_is_always_emulating_while_the_other_is_thought_about(monkeypat
 
 
 def test_a_lag_learns_from_the_rollout_before():
-    loop, state, rollout = first_rollout(config_for("ppo", lag=1), probes.match_the_cue)
-    learn = jax.jit(loop.learn_from)
-    waited, _ = learn(state, rollout)
-    assert identical(waited.agent, state.agent)
-    lagged, _ = learn(*jax.jit(loop.collect_from)(waited)[:2])
+    def agents(lag):
+        trainer = jaxrl.make_trainer(config_for("ppo", lag=lag), env=probes.match_the_cue)
+        states = [trainer.init(KEY)]
+        for _ in range(1 + lag):
+            states.append(trainer.update(states[-1])[0])
+        return [state.agent for state in states]
 
-    prompt, state, rollout = first_rollout(config_for("ppo"), probes.match_the_cue)
-    assert identical(lagged.agent, jax.jit(prompt.learn_from)(state, rollout)[0].agent)
-
-
-def test_with_a_lag_learning_begins_while_the_emulators_play(monkeypatch):
-    replicas = Replicas(breakout(lag=1), [])
-    replicas.compile()
-    state, learn, send = replicas.init(), replicas._learn, Emulators.send
-    emulating, learning = threading.Event(), threading.Event()
-
-    def learn_once_emulating(*arguments):
-        assert emulating.wait(60)
-        learning.set()
-        return learn(*arguments)
-
-    def send_once_learning(*arguments):
-        emulating.set()
-        assert learning.wait(60)
-        send(*arguments)
-
-    replicas._learn = learn_once_emulating
-    monkeypatch.setattr(Emulators, "send", send_once_learning)
-    state, _ = replicas.advance(state)
-    assert state.updates == 1
-    replicas.close(state)
+    (first, waited, lagged), (_, prompt) = agents(1), agents(0)
+    assert identical(waited, first)
+    assert identical(lagged, prompt)
+    assert not identical(lagged, first)
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
@@ -170,5 +149,6 @@ def test_a_rollout_is_never_copied(more):
     settings = {"env.num_envs": 16, "agent.rollout_length": 2048, "agent.num_minibatches": 128}
     replicas = Replicas(jaxrl.load_config("ppo/pong", settings | more), [])
     replicas.compile()
-    play, learn = replicas._collect.memory_analysis(), replicas._learn.memory_analysis()
-    assert max(play.temp_size_in_bytes, learn.temp_size_in_bytes) < play.output_size_in_bytes / 2
+    [memory] = (x.memory_analysis() for x in replicas.compiled.values())
+    rollout = len(replicas.config.seeds) * 16 * 2048 * 42 * 42 * 4
+    assert rollout < memory.temp_size_in_bytes < 1.5 * rollout

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import cli, identical, small_config
+from learners import collected
 
 import jaxrl
 from jaxrl.core.errors import InputError
@@ -56,7 +57,7 @@ def test_a_student_learns_its_teachers_play(player):
 def test_a_pixel_student_is_advised_from_the_numbers_of_its_own_games(player, pool):
     settings = {"agent.teacher": str(player), "env.num_envs": 8, "env.pool": pool}
     loop = open_loop(jaxrl.load_config("ppo/duel-pixels", settings | {"env.frame_size": 16}))
-    state, rollout, _ = jax.jit(loop.collect_from)(jax.jit(loop.init)(KEY))
+    state, rollout = collected(loop, jax.jit(loop.init)(KEY))
     rallies = (state.env.game.courts if pool else state.env.game).position
     numbers = jax.vmap(views.numbers)(rallies)
     seen = state.timestep._replace(obs=numbers)

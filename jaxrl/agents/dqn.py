@@ -51,6 +51,8 @@ class DQNSettings(ReplaySettings, EpsilonSettings):
     """The highest of those returns."""
     priority_by: Literal["kl", "cross_entropy"] = "kl"
     """What counts as C51's error for a priority."""
+    advantage_learning: Fraction = 0.0
+    """A target falls by this share of its action's shortfall from the best."""
     average_decay: OptionalFraction = None
     """Evaluate an average of the weights, which keeps this share at each gradient step."""
 
@@ -65,6 +67,8 @@ class DQNSettings(ReplaySettings, EpsilonSettings):
         if self.atoms == 1:
             unused |= dict.fromkeys(("agent.min_value", "agent.max_value"), "agent.atoms")
             unused["agent.priority_by"] = "agent.atoms"
+        else:
+            unused["agent.advantage_learning"] = "agent.atoms"
         if not self.prioritized:
             unused["agent.priority_by"] = "agent.prioritized"
         if not self.dueling:
@@ -96,9 +100,13 @@ def dqn_loss(settings: DQNSettings, learner: Learner, batch: Transitions) -> Met
     q_target_t = learner.target(batch.next_obs)
     q_selector_t = learner.detached(batch.next_obs) if settings.double else q_target_t
     best_t = losses.double_q_value(q_target_t, expected_values(settings, q_selector_t))
-    q_tm1 = losses.of_action(learner.online(batch.obs), batch.action)
+    all_q_tm1 = learner.online(batch.obs)
+    q_tm1 = losses.of_action(all_q_tm1, batch.action)
     if settings.atoms == 1:
-        error = losses.td_target(batch.reward, batch.discount, best_t) - q_tm1
+        # Bellemare et al. 2016, but by the online values, which saves a pass of the target network.
+        shortfall = jax.lax.stop_gradient(all_q_tm1.max(-1) - q_tm1)
+        target = losses.td_target(batch.reward, batch.discount, best_t)
+        error = target - settings.advantage_learning * shortfall - q_tm1
         return {"loss": optax.huber_loss(error), "error": error, "q": q_tm1}
     # C51 (Bellemare et al. 2017).
     atoms = support(settings)

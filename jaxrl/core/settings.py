@@ -234,6 +234,7 @@ class RunSettings(Settings):
             "label",
             "log_every",
             "eval_every",
+            "eval_starts",
             "eval_episodes",
             "checkpoint_every",
             "checkpoint_seconds",
@@ -297,12 +298,14 @@ class Config(RunSettings, Generic[AgentT]):
     """Stop once each seed has had 20 episodes in a row that average this. make_train ignores it."""
     target_by: Literal["training", "evaluation"] = "training"
     """With evaluation, the run stops only once an evaluation of each seed averages the target."""
+    eval_starts: Annotated[Integer, Field(ge=0)] = 0
+    """Evaluations before this step are skipped, but for the one at the run's end."""
     shards: Size = 1
     """Parts that an agent's environments are cut into, to split it across devices."""
     half_batches: bool = False
     """Choose the actions of half the environments while the other half steps."""
     lag: Annotated[Integer, Field(ge=0, le=1)] = 0
-    """With 1, learn from a rollout while the next is played."""
+    """With 1, learn from a rollout while the emulators take the last step of the next."""
     eval_episodes: Annotated[Size, Field(le=10**6)] = 10
     """Episodes in each evaluation."""
     eval_max_steps: Size | None = None

@@ -156,6 +156,7 @@ class Agent(NamedTuple):
     evaluation: str = "sampled"  # The kind of actions that evaluation takes, in a word.
     # (policy, memory, timestep) -> the networks' outputs by name, for `Policy.predict`
     predict: Callable[[Tree, Tree, TimeStep], dict[str, jax.Array]] | None = None
+    warm_up: int = 0  # An update learns only if it is given this `step`, or a later one.
 
 
 def weights(agent_state: Tree) -> Tree:

@@ -1,36 +1,12 @@
 """A batch of environments in two halves, of which one can play while the other is thought about."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl.core.types import Env, Key, TimeStep, Tree
-
-Step = Callable[[Tree, jax.Array], tuple[Tree, TimeStep]]
-
-
-@dataclass(frozen=True)
-class SplitStep:
-    """A step that can also be begun and ended apart. Whatever wraps it is a plain step again."""
-
-    whole: Step
-    # (state, actions) -> a step under way
-    send: Callable[[Tree, jax.Array], Tree]
-    # (a step under way, another that must have begun before this is waited for) -> as `whole`
-    receive: Callable[[Tree, Tree], tuple[Tree, TimeStep]]
-
-    def __call__(self, state: Tree, actions: jax.Array) -> tuple[Tree, TimeStep]:
-        return self.whole(state, actions)
-
-
-def split(step: Step) -> SplitStep:
-    """A step that cannot run in the background is taken when its result is asked for."""
-    if isinstance(step, SplitStep):
-        return step
-    return SplitStep(step, lambda *begun: begun, lambda begun, after: step(*begun))
 
 
 def cut(tree: Tree) -> list[Tree]:

@@ -22,6 +22,7 @@ from jaxrl.networks.records import recorded
 
 Activation = Callable[[jax.Array], jax.Array]
 ActivationName = Literal["relu", "elu", "tanh"]
+POOLED_GAIN = 3.0  # So that a few pooled features count for as much as a whole map.
 
 
 class LayerSettings(NetworkSettings):
@@ -69,6 +70,10 @@ class MotionSettings(NetworkSettings):
     """Of each convolution. All are 4x4 with a stride of 2."""
     shift: Annotated[Integer, Field(ge=0, le=16)] = 0
     """In learning, each image is shifted at random by up to this many pixels."""
+
+
+class TinySettings(NetworkSettings):
+    pooled_variance: ClassVar[float] = MotionSettings.pooled_variance
 
 
 class Mlp(nn.Module):
@@ -129,6 +134,23 @@ class Motion(nn.Module):
         x = nn.Dense(2 * self.filters[-1], kernel_init=orthogonal)(x)
         x += self.param("place_bias", nn.initializers.zeros, x.shape[1:])
         return Mlp((256,), lambda x: nn.relu(nn.LayerNorm()(x)))([nn.relu(x.max((1, 2))), *rest])
+
+
+class Tiny(nn.Module):
+    """It sees what `Motion` sees, and its dense layer reads both a small map and pooled features.
+
+    The pooled ones are learned first, and the map then tells places apart.
+    """
+
+    @nn.compact
+    def __call__(self, obs: Tree) -> jax.Array:
+        x, rest = _images(obs, 18)
+        for index, filters in enumerate((8, 16)):  # With so few, none may die.
+            x = nn.leaky_relu(Conv(filters, 4, 2, differences=index == 0)(x))
+        wide = Conv(32, 3)(x)
+        wide += self.param("place_bias", nn.initializers.zeros, wide.shape[1:])
+        pooled = POOLED_GAIN * nn.relu(wide.max((1, 2)))
+        return Mlp((96,), lambda x: nn.relu(nn.LayerNorm()(x)))([x, pooled, *rest])
 
 
 def shifted(images: jax.Array, shift: int, key: Key) -> jax.Array:
@@ -232,6 +254,10 @@ def motion(settings: MotionSettings) -> nn.Module:
     return Motion(settings.filters, settings.shift)
 
 
+def tiny(settings: TinySettings) -> nn.Module:
+    return Tiny()
+
+
 def impala(settings: ImpalaSettings) -> nn.Module:
     return Impala(
         settings.features or 256, _activation(settings), settings.dtype, settings.center_frames
@@ -243,5 +269,6 @@ components["network"] |= {
     "nature": Component(nature, CnnSettings),
     "small": Component(small, CnnSettings),
     "motion": Component(motion, MotionSettings),
+    "tiny": Component(tiny, TinySettings),
     "impala": Component(impala, ImpalaSettings),
 }

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrl.core.fusion import on_cpu
 from jaxrl.core.types import Key
 
 
@@ -25,6 +26,8 @@ def weights(tree: jax.Array, leaves: jax.Array) -> jax.Array:
 
 def _set_to_largest(tree: jax.Array, nodes: jax.Array, values: jax.Array) -> jax.Array:
     """By min and max, since a deterministic GPU takes plain writes that may repeat one by one."""
+    # Unless the values are read first, XLA copies the tree to read them from.
+    tree, values = lax.optimization_barrier((tree, values))
     return tree.at[nodes].min(0).at[nodes].max(values)
 
 
@@ -37,11 +40,12 @@ def assign(tree: jax.Array, leaves: jax.Array, values: jax.Array) -> jax.Array:
     def add_up(level: jax.Array, tree: jax.Array) -> jax.Array:
         parents = nodes >> (level + 1)
         sums = tree[2 * parents] + tree[2 * parents + 1]
-        if jax.default_backend() == "cpu":  # One pass will do: a parent named twice has one sum.
+        if on_cpu():  # One pass will do: a parent named twice has one sum.
             return tree.at[parents].set(sums)
         return _set_to_largest(tree, parents, sums)
 
-    return lax.fori_loop(0, _depth(tree), add_up, tree)
+    # A GPU launches straight code as one graph, and each turn of a loop on its own.
+    return lax.fori_loop(0, _depth(tree), add_up, tree, unroll=not on_cpu())
 
 
 def draw(tree: jax.Array, key: Key, count: int) -> jax.Array:
@@ -51,7 +55,8 @@ def draw(tree: jax.Array, key: Key, count: int) -> jax.Array:
         return 2 * nodes + goes_right(tree[2 * nodes], tree[2 * nodes + 1], uniform), None
 
     uniforms = jax.random.uniform(key, (_depth(tree), count))
-    return lax.scan(descend, jnp.ones(count, jnp.int32), uniforms)[0] - len(tree) // 2
+    leaves, _ = lax.scan(descend, jnp.ones(count, jnp.int32), uniforms, unroll=not on_cpu())
+    return leaves - len(tree) // 2
 
 
 def goes_right(left: jax.Array, right: jax.Array, uniform: jax.Array) -> jax.Array:

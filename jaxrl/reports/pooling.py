@@ -32,7 +32,7 @@ def making(settings: Mapping[str, Any], record: Record, scored_by: ScoredBy) -> 
     if scored_by == "evaluation":
         free -= Config.evaluation_keys
     if values["target_by"] == "evaluation":  # They decide when it stops.
-        free -= {*Config.evaluation_keys, "eval_every", "eval_episodes"}
+        free -= {*Config.evaluation_keys, "eval_every", "eval_starts", "eval_episodes"}
     passed = {f"{kind}=": name.rpartition(".")[2] for kind, name in record.factories.items()}
     extended_at = [
         x.step for before, x in pairwise(record.starts) if x.total_steps > before.total_steps

@@ -1,4 +1,4 @@
-"""The host's loop: one compiled update at a time, with the I/O in between."""
+"""The host's loop: a chunk of compiled updates at a time, with the I/O in between."""
 
 import contextlib
 import shlex
@@ -112,14 +112,21 @@ class Driver(ABC):
         hosts.wait()
 
 
-def check_finite(logger: Logger, finite: dict[str, np.ndarray]) -> None:
-    for what, by_seed in finite.items():
-        if not by_seed.all():
-            seed = logger.config.seeds[np.argmin(by_seed)]
-            step = logger.step + logger.config.steps_per_update
-            raise RunError(
-                f"{what} is not finite for seed {seed} at step {step} of {logger.folder.path}"
-            )
+def check_finite(
+    logger: Logger, metrics: dict[str, np.ndarray], finite_weights: np.ndarray, count: int
+) -> None:
+    """Takes the metrics of each seed and update, and whether each seed's last weights are."""
+    faults = np.zeros((len(finite_weights), count), bool)
+    for loss in (x for name, x in metrics.items() if "loss" in name):
+        faults |= ~np.isfinite(loss)
+    what = "a loss" if faults.any() else "a weight"
+    faults[:, -1] |= ~finite_weights
+    for update, replica in np.argwhere(faults.T)[:1]:
+        step = logger.step + (update + 1) * logger.config.steps_per_update
+        raise RunError(
+            f"{what} is not finite for seed {logger.config.seeds[replica]} at step {step} of "
+            f"{logger.folder.path}"
+        )
 
 
 @contextlib.contextmanager

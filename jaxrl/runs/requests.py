@@ -20,7 +20,7 @@ from jaxrl.runs.storage.locks import LOCK
 
 ELSEWHERE = "choose another folder with --out"
 ACCEPT = "--accept-changes (in Python, accept_changes=True)"
-SCHEDULE_OF_EVALUATIONS = {"eval_every", "eval_episodes"}
+SCHEDULE_OF_EVALUATIONS = {"eval_every", "eval_starts", "eval_episodes"}
 
 
 class Request(NamedTuple):

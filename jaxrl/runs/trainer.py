@@ -12,6 +12,7 @@ from jaxrl.config.checking import resolve
 from jaxrl.core.errors import InputError, RunError
 from jaxrl.core.settings import Config, flatten
 from jaxrl.core.types import Key, Metrics, TrainState
+from jaxrl.envs.host.bridge import has_emulators
 from jaxrl.runs.devices.memory import check_fits
 from jaxrl.runs.loading import open_loop
 from jaxrl.runs.requests import exact_replay
@@ -19,10 +20,10 @@ from jaxrl.runs.storage.arrays import to_arrays
 from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.storage.files import local_path
 from jaxrl.runs.storage.locks import locked
-from jaxrl.runs.storage.slices import cut
+from jaxrl.runs.storage.slices import cut, only_rows, with_rows, without_rows
 from jaxrl.runs.storage.states import pack, unpack
 from jaxrl.runs.unread_keys import check_read
-from jaxrl.training.loop import spread_key
+from jaxrl.training.loop import Loop, spread_key
 from jaxrl.training.policy import Policy
 
 Train = Callable[..., tuple[TrainState, Metrics]]
@@ -59,7 +60,7 @@ class Trainer:
     """A run for a loop of your own, from `make_trainer`.
 
     `init(key)` gives a `TrainState`, and `update(state)` the next one and its metrics. Both are
-    jitted and can be vmapped. `num_updates` updates give the bits that `train(key)` gives.
+    compiled and can be vmapped. `num_updates` updates give the bits that `train(key)` gives.
     """
 
     def __init__(self, config: Config) -> None:
@@ -68,7 +69,7 @@ class Trainer:
         self.config = config
         self.num_updates = config.num_updates
         self.init: Callable[[Key], TrainState] = jax.jit(self._loop.init)
-        self.update: Callable[[TrainState], tuple[TrainState, Metrics]] = jax.jit(self._loop.update)
+        self.update: Callable[[TrainState], tuple[TrainState, Metrics]] = _updating(self._loop)
 
     def policy(self, state: TrainState) -> Policy:
         """The state's policy. Vmapped states give a policy whose arrays have the same axes."""
@@ -123,6 +124,26 @@ class Trainer:
         if changes := differences(saved, self.config, ignored):
             raise InputError(f"{checkpoints.path} has other settings: {'; '.join(changes)}")
         return checkpoint
+
+
+def _updating(loop: Loop) -> Callable[[TrainState], tuple[TrainState, Metrics]]:
+    """A state with emulators can be updated only once, so its replay need not be copied."""
+    like = jax.eval_shape(loop.init, jax.random.key(0))
+    if not (has_emulators(like.env) and jax.tree.leaves(only_rows(like))):
+        return jax.jit(loop.update)
+    in_place = jax.jit(lambda rest, rows: loop.update(with_rows(rest, rows)), donate_argnums=1)
+
+    def update(state: TrainState) -> tuple[TrainState, Metrics]:
+        rows = only_rows(state)
+        if any(map(_is_used_up, jax.tree.leaves(rows))):
+            raise InputError("this state has been updated already, and emulators cannot go back")
+        return in_place(without_rows(state), rows)
+
+    return update
+
+
+def _is_used_up(x: Any) -> bool:
+    return isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer) and x.is_deleted()
 
 
 def _same(first: Any, second: Any) -> bool:

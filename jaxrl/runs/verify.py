@@ -1,5 +1,6 @@
 """Trains a run again from its folder's record, and compares the fingerprints. Writes nothing."""
 
+import bisect
 from pathlib import Path
 
 from jaxrl.core.errors import InputError, RunError
@@ -36,16 +37,19 @@ def verify(path: Path, steps: int | None = None) -> str:
         replicas.compile()
         return replicas
 
-    replicas, agreed = replicas_at(0), 0
+    replicas, agreed, per_update = replicas_at(0), 0, config.steps_per_update
     with held_signals() as stop, progress_bar("verifying", copies=len(config.seeds)) as bar:
         state = replicas.init()
-        for before in range(0, last, config.steps_per_update):
+        stops, step = sorted({*expected, *(start.step for start in record.starts)}), 0
+        while step < last:
             stop.check()
             # Raising total_steps stretched the schedules from that step on.
-            if _start_at(record, before).total_steps != replicas.config.total_steps:
-                replicas = replicas_at(before)
-            state, _ = replicas.advance(state)
-            step = before + config.steps_per_update
+            if _start_at(record, step).total_steps != replicas.config.total_steps:
+                replicas = replicas_at(step)
+            done, ahead = step // per_update, stops[bisect.bisect(stops, step)] - step
+            count = min(replicas.room(done), -(-ahead // per_update))
+            state, _ = replicas.advance(state, done, count)
+            step += count * per_update
             bar.show(step, last)
             if step in expected:
                 found = dict(zip(config.seeds, replicas.fingerprints(state, point), strict=True))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.types import Env, Metrics, Tally, TimeStep
+from jaxrl.core.fusion import on_cpu
+from jaxrl.core.types import Env, Metrics, Rollout, Tally, TimeStep
 
 WIN_RATE = "win_rate/"
 
@@ -57,6 +58,13 @@ def with_figures(episodes: Episodes, info: dict[str, jax.Array], env: Env) -> Ep
     for index in range(env.players if env.players > 1 else 0):
         figures[f"return/player_{index}"] = only(player == index, episodes.score)
     return episodes._replace(figures=figures)
+
+
+def score_rollout(tally: Tally, rollout: Rollout, env: Env) -> tuple[Tally, Episodes]:
+    new = jax.tree.map(lambda x: x[1:], rollout.timesteps._replace(obs=None))
+    # A GPU launches each turn of a loop on its own.
+    tally, episodes = jax.lax.scan(keep_score, tally, new, unroll=1 if on_cpu() else 32)
+    return tally, by_game(with_figures(episodes, new.info, env), env.players)
 
 
 def episode_metrics(episodes: Episodes) -> Metrics:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.fusion import anywhere
 from jaxrl.core.keys import usual_key
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, Env, Key, Position, TimeStep, Tree
@@ -173,7 +174,7 @@ class Series:
     def traced_scores(self, weights: Tree, memory: Tree, key: Key) -> jax.Array:
         """The scores of `run`, for `jit` and `vmap`. Those that it could not play are NaN."""
         position, _, scores = jax.lax.while_loop(
-            lambda carry: _anywhere(self._playing(carry[2]).any()),
+            lambda carry: anywhere(self._playing(carry[2]).any()),
             lambda carry: self._chunk(weights, *carry),
             (*self._start(memory, spread_key(key, weights)), self._no_scores()),
         )
@@ -192,15 +193,6 @@ def _any(test: Callable[[jax.Array], jax.Array], tree: Tree, games: jax.Array) -
         if x.shape and not len(x) % len(games)
     ]
     return games & jnp.stack([jnp.zeros_like(games), *found]).any(0)
-
-
-@jax.custom_batching.custom_vmap
-def _anywhere(flag: jax.Array) -> jax.Array:
-    """Under vmap, whether it holds for any. Emulators that were reset together step together."""
-    return flag
-
-
-_anywhere.def_vmap(lambda size, batched, flags: (_anywhere(flags.any()), False))
 
 
 class Evaluator(Series):

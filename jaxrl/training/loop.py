@@ -1,5 +1,6 @@
 """The one training loop, as pure functions: no files, clocks or printing."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,12 +12,19 @@ from jax import lax
 from jaxrl.agents import build_agent
 from jaxrl.core import collectives
 from jaxrl.core.extension import Hooks
+from jaxrl.core.fusion import anywhere, compiled_alone, on_cpu
 from jaxrl.core.keys import usual_key
 from jaxrl.core.settings import Config
-from jaxrl.core.types import Explore, Key, Metrics, Position, Rollout, TrainState, Tree
+from jaxrl.core.steps import at_least
+from jaxrl.core.types import Explore, Key, Metrics, Position, Rollout, TrainState, Tree, weights
 from jaxrl.envs import build_env, halves
+from jaxrl.envs.split import split
 from jaxrl.training import rollouts
-from jaxrl.training.episodes import Episodes, by_game, episode_metrics, new_tally, with_figures
+from jaxrl.training.episodes import Episodes, episode_metrics, new_tally, score_rollout
+
+Count = int | jax.Array
+# (the state after an update, the agent's metrics, the episodes) -> what is kept of that update
+Summary = Callable[[TrainState, Metrics, Episodes], Tree]
 
 # Each use of randomness has a stream of its own, so none can use up another's numbers.
 AGENT, ENV, ACTING, LEARNING, EVALUATION = range(5)
@@ -30,7 +38,7 @@ def stream(key_data: jax.Array, purpose: int, index: jax.Array | int = 0) -> Key
 class Loop:
     """A config's environment and agent, and the steps that train one seed of it.
 
-    `env` is one shard of the environments. Only `collect` touches the host; `learn` never does.
+    `env` is one shard of the environments. Every way to train is a call of `repeat`.
     """
 
     def __init__(self, config: Config, hooks: Sequence[Hooks] = ()) -> None:
@@ -43,7 +51,7 @@ class Loop:
         self.agent = build_agent(config, whole, hooks)
         for wrap in (x.wrap_env for x in hooks if x.wrap_env):
             part = wrap(part, config, self.agent)
-        self._part = part
+        self._step = split(part.step)
         self.env = halves.pair(part) if config.half_batches else part
 
     def with_values(self, values: dict[str, Any]) -> "Loop":
@@ -55,31 +63,32 @@ class Loop:
         fits = self.config.num_updates * self.config.steps_per_update < 2**31
         return updates.astype(jnp.int32 if fits else jnp.float32) * self.config.steps_per_update
 
+    @property
+    def early_updates(self) -> int:
+        """Those before the first that learns."""
+        return max(-(-self.agent.warm_up // self.config.steps_per_update), 0) + self.config.lag
+
     def init(self, key: Key) -> TrainState:
         key = usual_key(key)
-        agent, (position, waiting) = self.init_agent(key), self.start(key)
-        updates = jnp.zeros((), jnp.int32)
-        step = self.steps_after(updates)
-        return TrainState(agent, *position, jax.random.key_data(key), updates, step, waiting)
+        return self.first_state(self.init_agent(key), self.start(key), jax.random.key_data(key))
 
     def init_agent(self, key: Key) -> Tree:
         return _from_key(lambda key_data: self.agent.init(stream(key_data, AGENT)), key)
 
-    def start(self, key: Key) -> tuple[Position, Rollout | None]:
-        """The first position and, with a lag, room for the rollout that waits."""
-
-        def reset(key_data: jax.Array, shard: jax.Array | int) -> Position:
+    def start(self, key: Key) -> Position:
+        def reset(key_data: jax.Array, shard: Count) -> Position:
             env, timestep = self.env.reset(stream(key_data, ENV, shard))
             count = self.env.num_envs
             return Position(env, timestep, self.agent.init_memory(count), new_tally(count))
 
-        def first_rollout() -> Rollout:
-            policy = self.agent.policy(self.init_agent(key))
-            return self.collect(position, policy, jax.random.key_data(key), jnp.int32(0))[1]
+        return _from_key(lambda key_data: self._each_shard(partial(reset, key_data)), key)
 
-        position = _from_key(lambda key_data: self._each_shard(partial(reset, key_data)), key)
-        waiting = jax.eval_shape(first_rollout) if self.config.lag else None
-        return position, jax.tree.map(jnp.zeros_like, waiting)
+    def first_state(self, agent: Tree, position: Position, key_data: jax.Array) -> TrainState:
+        """With a lag, it has room for the rollout that waits."""
+        updates = jnp.zeros((), jnp.int32)
+        state = TrainState(agent, *position, key_data, updates, self.steps_after(updates))
+        waiting = jax.eval_shape(self.collect, state)[1] if self.config.lag else None
+        return state._replace(waiting=jax.tree.map(jnp.zeros_like, waiting))
 
     def _each_shard(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         """Maps `function(shard, *arguments)` over the shards on this device."""
@@ -87,81 +96,143 @@ class Loop:
             return function(0, *arguments)
         return jax.vmap(function)(collectives.own_part(jnp.arange(self.config.shards)), *arguments)
 
-    def collect(
-        self, position: Position, policy: Tree, key_data: jax.Array, updates: jax.Array
-    ) -> tuple[Position, Rollout, Episodes]:
-        """One rollout of each shard."""
-        config = self.config
-        play = rollouts.play_in_turns if config.half_batches else rollouts.play
+    def _play(self, play: Callable[..., Tree], state: TrainState) -> Tree:
+        """Calls a function of `rollouts` for each shard."""
+        config, policy = self.config, self.agent.policy(state.agent)
 
         def act(memory: Tree, timestep: Tree, key: Key, step: jax.Array) -> Tree:
             return self.agent.act(policy, memory, timestep, key, step, Explore.TRAINING)
 
-        def play_shard(shard: jax.Array | int, position: Position) -> rollouts.Played:
-            key = stream(key_data, ACTING, updates)
+        def play_shard(shard: Count, position: Position) -> Tree:
+            key = stream(state.key, ACTING, state.updates)
             key = jax.random.fold_in(key, shard) if config.shards > 1 else key
             steps = jnp.arange(config.agent.rollout_length) * config.env.num_envs
             position = position._replace(env=self.env.sync(position.env, policy))
-            position, (rollout, episodes) = play(
-                act, self._part.step, position, key, self.steps_after(updates) + steps
-            )
-            info = jax.tree.map(lambda x: x[1:], rollout.timesteps.info)
-            episodes = by_game(with_figures(episodes, info, self.env), self.env.players)
-            return position, (rollout, episodes)
+            return play(act, self._step, position, key, self.steps_after(state.updates) + steps)
 
-        position, played = _compiled_alone(partial(self._each_shard, play_shard), position)
-        return position, *played
+        _, played = compiled_alone(
+            lambda _: (None, self._each_shard(play_shard, state.position)), None
+        )
+        return played
+
+    def _begin(self, state: TrainState) -> rollouts.Unfinished:
+        halved = self.config.half_batches
+        return self._play(rollouts.begin_in_turns if halved else rollouts.begin, state)
+
+    def _finish(self, play: rollouts.Unfinished, after: jax.Array) -> tuple[Position, Rollout]:
+        return self._each_shard(lambda _, own: rollouts.finish(self._step, own, after), play)
+
+    def collect(self, state: TrainState) -> tuple[Position, Rollout]:
+        """One rollout of each shard."""
+        if self.config.half_batches:
+            return self._finish(self._begin(state), jnp.float32(0))
+        return self._play(rollouts.play, state)
 
     def learn(
-        self, agent_state: Tree, rollout: Rollout, key_data: jax.Array, updates: jax.Array
+        self, state: TrainState, rollout: Rollout, steady: bool = False
     ) -> tuple[Tree, Metrics]:
-        """Learns from the rollout of `lag` updates ago, if there was one."""
+        """The agent's next state, from the rollout of `lag` updates ago if there was one.
+
+        `steady` says that the early updates are over, so that nothing need check.
+        """
         if self.config.shards > 1:
             shards = collectives.joined(rollout)
             memory = jax.tree.map(partial(merge_shards, axis=0), shards.memory)
             rollout = Rollout(*jax.tree.map(merge_shards, shards[:-1]), memory)  # type: ignore[call-arg]
-        index = updates - self.config.lag
-        wanted = index >= 0 if self.config.lag else True
-        key, step = stream(key_data, LEARNING, index), self.steps_after(index)
-        return _compiled_alone(
-            lambda state: self.agent.update(state, rollout, key, step), agent_state, wanted
+        index = state.updates - self.config.lag
+        wanted = True if steady or not self.config.lag else index >= 0
+        key, step = stream(state.key, LEARNING, index), self.steps_after(index)
+        with at_least(step, self.agent.warm_up if steady else -math.inf):
+            return compiled_alone(
+                lambda agent: self.agent.update(agent, rollout, key, step), state.agent, wanted
+            )
+
+    def _update(self, state: TrainState, steady: bool) -> tuple[TrainState, Metrics, Episodes]:
+        if state.waiting:  # With a lag, it learns while the emulators take the last step.
+            play = self._begin(state)
+            # Only data can make learning wait for the one call, and the other call for learning.
+            begun = self._step.begun(play.sent).sum(dtype=state.key.dtype)
+            agent, metrics = self.learn(
+                state._replace(key=state.key + begun), state.waiting, steady
+            )
+            position, rollout = self._finish(play, _touching(weights(agent)))
+        else:
+            position, rollout = self.collect(state)
+            agent, metrics = self.learn(state, rollout, steady)
+        tally, episodes = self._each_shard(
+            lambda _, tally, own: score_rollout(tally, own, self.env), position.tally, rollout
         )
+        if self.config.shards > 1:
+            episodes = jax.tree.map(merge_shards, collectives.joined(episodes))
+        position, updates = position._replace(tally=tally), state.updates + 1
+        clock = state.key, updates, self.steps_after(updates)
+        return TrainState(agent, *position, *clock, state.waiting and rollout), metrics, episodes
 
-    def collect_from(self, state: TrainState) -> tuple[TrainState, Rollout, Episodes]:
-        policy = self.agent.policy(state.agent)
-        position, rollout, episodes = self.collect(state.position, policy, state.key, state.updates)
-        return state._replace(**position._asdict()), rollout, episodes
+    def repeat(
+        self, state: TrainState, early: Count, count: Count, room: int, summary: Summary
+    ) -> tuple[TrainState, Tree]:
+        """Takes `count` updates, and gives their summaries as the first of `room` rows.
 
-    def learn_from(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, Metrics]:
-        if state.waiting:
-            rollout, state = state.waiting, state._replace(waiting=rollout)
-        agent_state, metrics = self.learn(state.agent, rollout, state.key, state.updates)
-        updates = state.updates + 1
-        state = state._replace(agent=agent_state, updates=updates, step=self.steps_after(updates))
-        return state, metrics
+        The first `early` of them check whether learning has begun. On a GPU each such check waits
+        for the host, so the others have a loop of their own. No bit depends on `count` or `room`.
+        """
+
+        def summarized(steady: bool, state: TrainState) -> tuple[TrainState, Tree]:
+            state, metrics, episodes = self._update(state, steady)
+            return state, summary(state, metrics, episodes)
+
+        def add_row(update: Any, index: jax.Array, carry: Tree) -> tuple[TrainState, Tree]:
+            state, row = update(carry[0])
+            write = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+            return state, jax.tree.map(write, carry[1], row)
+
+        early, rows = count if on_cpu() or early is count else early, None
+        for steady, start, end in ((False, 0, early), (True, early, count)):
+            if start is not end:
+                update = jax.jit(partial(summarized, steady), inline=True)
+                row = update.eval_shape(state)[1]
+                rows = rows or jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), row)
+                state, rows = lax.fori_loop(start, end, partial(add_row, update), (state, rows))
+        return state, rows
 
     def update(self, state: TrainState) -> tuple[TrainState, Metrics]:
-        state, rollout, episodes = self.collect_from(state)
-        state, metrics = self.learn_from(state, rollout)
-        return state, metrics | {"step": state.step} | episode_metrics(episodes)
+        early = (
+            anywhere(state.updates < self.early_updates).astype(int) if self.early_updates else 0
+        )
+        state, rows = self.repeat(state, early, 1, 1, all_metrics)
+        return state, jax.tree.map(lambda x: x[0], rows)
 
     def train(
         self, key: Key, callback: Callable[[Metrics], Any] | None = None
     ) -> tuple[TrainState, Metrics]:
-        def update(state: TrainState, _: None) -> tuple[TrainState, Metrics]:
-            state, metrics = self.update(state)
+        def summary(*update: Any) -> Metrics:
+            metrics = all_metrics(*update)
             if callback:
                 jax.debug.callback(callback, metrics, ordered=True)
-            return state, metrics
+            return metrics
 
-        state, metrics = lax.scan(update, self.init(key), length=self.config.num_updates)
+        count = self.config.num_updates
+        early = min(count, self.early_updates)
+        state, metrics = self.repeat(self.init(key), early, count, count, summary)
         return state._replace(env=self.env.close(state.env)), metrics
 
 
-def merge_shards(x: Tree, axis: int = 1, first: int = 0) -> Tree:
-    """Joins the shards, which are axis `first`, along a shard's own axis of environments."""
-    x = x.swapaxes(first, first + axis)
-    return x.reshape(*x.shape[: first + axis], -1, *x.shape[first + axis + 2 :])
+def all_metrics(state: TrainState, metrics: Metrics, episodes: Episodes) -> Metrics:
+    return metrics | {"step": state.step} | episode_metrics(episodes)
+
+
+def _touching(tree: Tree) -> jax.Array:
+    """A number that is not known before every array is."""
+    firsts = [
+        jnp.ravel(x)[:1] for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.number)
+    ]
+    return sum((x.sum(dtype=jnp.float32) for x in firsts), jnp.float32(0))
+
+
+def merge_shards(x: Tree, axis: int = 1) -> Tree:
+    """Joins the shards, which are the first axis, along a shard's own axis of environments."""
+    x = x.swapaxes(0, axis)
+    return x.reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
 
 
 def spread_key(key: Key, values: Tree) -> Key:
@@ -172,25 +243,11 @@ def spread_key(key: Key, values: Tree) -> Key:
     return jax.random.wrap_key_data(key_data)
 
 
-def _compiled_alone(
-    body: Callable[[Tree], tuple[Tree, Tree]], carry: Tree, wanted: jax.Array | bool = True
-) -> tuple[Tree, Tree]:
-    """`body(carry)`, rounded the same way whatever code surrounds it; unwanted, it gives zeros.
-
-    XLA fuses arithmetic with its neighbours, on a CPU even across an optimization_barrier, and
-    fusing changes rounding. It does not fuse into a loop whose length it cannot see.
-    """
-    traced_once = jax.jit(body, inline=True)
-    blank = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(carry)[1])
-    one = lax.optimization_barrier(jnp.int32(wanted))
-    return lax.fori_loop(0, one, lambda _, pair: traced_once(pair[0]), (carry, blank))
-
-
 def _from_key(make: Callable[[jax.Array], Tree], key: Key) -> Tree:
     def body(key_data: jax.Array) -> tuple[jax.Array, Tree]:
         return key_data, jax.tree.map(_strongly_typed, make(key_data))
 
-    return _compiled_alone(body, jax.random.key_data(key))[1]
+    return compiled_alone(body, jax.random.key_data(key))[1]
 
 
 def _strongly_typed(x: Any) -> jax.Array:

@@ -1,22 +1,43 @@
-"""Playing one rollout: all the environments in step, or two halves of them in turns."""
+"""Playing one rollout: all the environments in step, or two halves of them in turns.
+
+A rollout can be left with its last step under way, so that the agent learns meanwhile.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrl.core.types import Key, Position, Rollout, TimeStep, Tree
+from jaxrl.core.fusion import on_cpu
+from jaxrl.core.types import Key, Position, Rollout, Tally, TimeStep, Tree
 from jaxrl.envs import halves
-from jaxrl.training.episodes import Episodes, keep_score
+from jaxrl.envs.split import SplitStep
 
 # (memory, timestep, key, step) -> (action, memory, extras)
 Act = Callable[[Tree, TimeStep, Key, jax.Array], tuple[jax.Array, Tree, Tree]]
-Played = tuple[Position, tuple[Rollout, Episodes]]
 
 
-def play(act: Act, step: halves.Step, start: Position, key: Key, steps: jax.Array) -> Played:
+class Unfinished(NamedTuple):
+    sent: Tree  # The step under way. It is of the second half, if there are halves.
+    first_half: Tree  # The state of the other.
+    memory: Tree
+    tally: Tally
+    rollout: Rollout  # It lacks the timesteps that are still to come.
+
+
+def play(
+    act: Act, step: SplitStep, start: Position, key: Key, steps: jax.Array
+) -> tuple[Position, Rollout]:
     """`steps` has the run's step count at each of the rollout's rows."""
+    return _play(act, step, start, jax.random.split(key, len(steps)), steps, len(steps))
+
+
+def _play(
+    act: Act, step: SplitStep, start: Position, keys: Key, steps: jax.Array, length: int
+) -> tuple[Position, Rollout]:
+    """The first `length` of the steps, with room for the timesteps of all."""
 
     def move(carry: Tree, row: Tree) -> tuple[Tree, Tree]:
         (env, timestep, memory, rows), (index, key, count) = carry, row
@@ -24,54 +45,63 @@ def play(act: Act, step: halves.Step, start: Position, key: Key, steps: jax.Arra
         env, timestep = step(env, action)
         return (env, timestep, memory, _write(rows, timestep, index + 1)), (action, extras)
 
-    length = len(steps)
     (env, timestep, memory, rows), (actions, extras) = lax.scan(
         move,
-        (start.env, start.timestep, start.memory, _rows(start.timestep, length + 1)),
-        (jnp.arange(length), jax.random.split(key, length), steps),
+        (start.env, start.timestep, start.memory, _rows(start.timestep, len(steps) + 1)),
+        (jnp.arange(length), keys[:length], steps[:length]),
     )
-    return _scored(
-        Position(env, timestep, memory, start.tally), Rollout(rows, actions, extras, start.memory)
-    )
+    rollout = Rollout(rows, actions, extras, start.memory)
+    return Position(env, timestep, memory, start.tally), rollout
 
 
-def play_in_turns(
-    act: Act, half_step: halves.Step, start: Position, key: Key, steps: jax.Array
-) -> Played:
+def begin(act: Act, step: SplitStep, start: Position, key: Key, steps: jax.Array) -> Unfinished:
+    keys = jax.random.split(key, len(steps))
+    position, rollout = _play(act, step, start, keys, steps, len(steps) - 1)
+    action, memory, extras = act(position.memory, position.timestep, keys[-1], steps[-1])
+    actions, extras = jax.tree.map(
+        lambda xs, x: jnp.concatenate([xs, x[None]]), rollout[1:3], (action, extras)
+    )
+    rollout = rollout._replace(actions=actions, extras=extras)
+    return Unfinished(step.send(position.env, action), None, memory, start.tally, rollout)
+
+
+def begin_in_turns(
+    act: Act, step: SplitStep, start: Position, key: Key, steps: jax.Array
+) -> Unfinished:
     """For a `halves.pair`: while one half's emulators step, the other half's actions are chosen."""
-    step, turns = halves.split(half_step), 2 * len(steps)
+    turns = 2 * len(steps)
     keys = jax.random.split(key, turns)
 
-    def begin(half: Tree, turn: jax.Array | int) -> tuple[Tree, Tree]:
-        env, timestep, memory = half
-        action, memory, extras = act(memory, timestep, keys[turn], steps[turn // 2])
-        return (step.send(env, action), memory), (action, extras)
-
-    def end(busy: Tree, after: Tree, rows: TimeStep, turn: jax.Array | int) -> tuple[Tree, Tree]:
-        env, timestep = step.receive(busy[0], after[0])
-        rows = _write(rows, timestep, turn // 2 + 1, turn % 2 * len(timestep.first))
-        return (env, timestep, busy[1]), rows
-
     def take_turn(carry: Tree, turn: jax.Array) -> tuple[Tree, Tree]:
-        resting, earlier, rows = carry
-        busy, move = begin(resting, turn)
-        resting, rows = end(earlier, busy, rows, turn - 1)
-        return (resting, busy, rows), move
+        (env, timestep, memory), (sent, others_memory), rows = carry
+        action, memory, extras = act(memory, timestep, keys[turn], steps[turn // 2])
+        sent, (env, timestep) = step.swap(env, action, sent)
+        rows = _write(rows, timestep, (turn + 1) // 2, (turn - 1) % 2 * len(timestep.first))
+        return ((env, timestep, others_memory), (sent, memory), rows), (action, extras)
 
     first, second = zip(start.env, *map(halves.cut, (start.timestep, start.memory)), strict=True)
-    busy, opening = begin(first, 0)
-    (first, busy, rows), moves = lax.scan(
-        take_turn, (second, busy, _rows(start.timestep, len(steps) + 1)), jnp.arange(1, turns)
+    action, memory, extras = act(first[2], first[1], keys[0], steps[0])
+    ((env, _, memory), (sent, others_memory), rows), moves = lax.scan(
+        take_turn,
+        (second, (step.send(first[0], action), memory), _rows(start.timestep, len(steps) + 1)),
+        jnp.arange(1, turns),
     )
-    second, rows = end(busy, busy, rows, turns - 1)
     actions, extras = jax.tree.map(
         lambda x, xs: jnp.concatenate([x[None], xs]).reshape(len(steps), -1, *x.shape[1:]),
-        opening,
+        (action, extras),
         moves,
     )
-    timestep, memory = halves.join(first[1:], second[1:])
-    position = Position((first[0], second[0]), timestep, memory, start.tally)
-    return _scored(position, Rollout(rows, actions, extras, start.memory))
+    rollout = Rollout(rows, actions, extras, start.memory)
+    return Unfinished(sent, [env], halves.join(memory, others_memory), start.tally, rollout)
+
+
+def finish(step: SplitStep, play: Unfinished, after: jax.Array) -> tuple[Position, Rollout]:
+    """Waits for the last step, once `after` is known."""
+    (env, timestep), rows = step.receive(play.sent, after), play.rollout.timesteps
+    rows = _write(rows, timestep, len(rows.first) - 1, rows.first.shape[1] - len(timestep.first))
+    if play.first_half:
+        env, timestep = (*play.first_half, env), jax.tree.map(lambda x: x[-1], rows)
+    return Position(env, timestep, play.memory, play.tally), play.rollout._replace(timesteps=rows)
 
 
 def _rows(first: TimeStep, count: int) -> TimeStep:
@@ -81,13 +111,10 @@ def _rows(first: TimeStep, count: int) -> TimeStep:
 
 def _write(rows: TimeStep, new: TimeStep, row: Tree, column: Tree = 0) -> TimeStep:
     def write(xs: jax.Array, x: jax.Array) -> jax.Array:
+        if not on_cpu():  # XLA makes a slice's update a copy, which no CUDA graph takes in.
+            columns = column + jnp.arange(len(x))
+            return xs.at[row, columns].set(x, unique_indices=True, mode="promise_in_bounds")
         corner = (row, column, *[0] * x.ndim)[: xs.ndim]
         return lax.dynamic_update_slice(xs, x[None], corner, allow_negative_indices=False)
 
     return jax.tree.map(write, rows, new)
-
-
-def _scored(end: Position, rollout: Rollout) -> Played:
-    new = jax.tree.map(lambda x: x[1:], rollout.timesteps._replace(obs=None))
-    tally, episodes = lax.scan(keep_score, end.tally, new)
-    return end._replace(tally=tally), (rollout, episodes)

@@ -10,6 +10,7 @@ from jax.custom_batching import sequential_vmap
 
 from jaxrl.agents.common.minibatches import Batch
 from jaxrl.core import collectives
+from jaxrl.core.fusion import on_cpu
 from jaxrl.core.types import Key, Metrics, Tree
 
 # On a CPU their activations fit in the cache, and on a GPU IMPALA's take a few GB.
@@ -51,8 +52,7 @@ def mean_gradient(
     gradient = jax.grad(share, has_aux=True)
     images = any(leaf.ndim >= 5 for leaf in jax.tree.leaves(batch.obs))
     if images and split:
-        on_cpu = jax.default_backend() == "cpu"
-        grads, means = _seed_by_seed(in_micro_batches) if on_cpu else in_micro_batches()
+        grads, means = _seed_by_seed(in_micro_batches) if on_cpu() else in_micro_batches()
     else:
         grads, means = gradient(params, batch, key)
     return grads, collectives.mean(means)
@@ -61,8 +61,7 @@ def mean_gradient(
 def _count_micro_batches(batch: Batch) -> int:
     sequences = batch.valid.shape[1]
     even_splits = (parts for parts in range(1, sequences + 1) if sequences % parts == 0)
-    on_cpu = jax.default_backend() == "cpu"
-    ideal = batch.valid.size / (MICRO_BATCH_IMAGES if on_cpu else GPU_MICRO_BATCH_IMAGES)
+    ideal = batch.valid.size / (MICRO_BATCH_IMAGES if on_cpu() else GPU_MICRO_BATCH_IMAGES)
     return min(even_splits, key=lambda parts: abs(math.log(parts / ideal)))
 
 

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxrl.agents.common.objectives import Learner, Objective
 from jaxrl.agents.common.optimizers import OptimizerSettings, progress
 from jaxrl.core import collectives
 from jaxrl.core.errors import InputError
+from jaxrl.core.fusion import either
 from jaxrl.core.settings import Config
+from jaxrl.core.steps import reached
 from jaxrl.core.types import (
     ActionSpec,
     Agent,
@@ -84,7 +87,7 @@ class Minibatch(NamedTuple):
     def every(self, period: int, change: Callable[[Tree], Tree], state: Tree) -> Tree:
         if period == 1:
             return change(state)
-        return lax.cond(self.number % period == 0, change, lambda state: state, state)
+        return either(self.number % period == 0, lambda: change(state), lambda: state)
 
     def loss(self, objective: Objective, learner: Learner) -> tuple[jax.Array, Tree]:
         """The weighted mean loss; and beside it, the terms' means and each transition's error."""
@@ -140,11 +143,13 @@ class OffPolicy:
         return self.buffer.num_envs * self.settings.rollout_length
 
     @property
-    def _starts(self) -> float:
+    def _starts(self) -> int:
         """Before n steps of each environment there is no transition to draw."""
-        return float(
-            max(self.settings.learning_starts, self.settings.n_step * self.buffer.num_envs)
-        )
+        return max(self.settings.learning_starts, self.settings.n_step * self.buffer.num_envs)
+
+    @property
+    def _warm_up(self) -> int:
+        return self._starts - self._steps_per_update
 
     def agent(self, algorithm: Algorithm) -> Agent:
         return Agent(
@@ -155,6 +160,7 @@ class OffPolicy:
             partial(self._update, algorithm),
             algorithm.evaluation,
             algorithm.predict,
+            self._warm_up,
         )
 
     def _act(
@@ -175,7 +181,7 @@ class OffPolicy:
 
         training = explore == Explore.TRAINING
         sample, next_memory = (
-            lax.cond(step < self._starts, random, chosen) if training else chosen()
+            either(step < float(self._starts), random, chosen) if training else chosen()
         )
         return to_action(sample, self.action_spec), next_memory, sample
 
@@ -221,9 +227,9 @@ class OffPolicy:
 
         state = OffPolicyState(learner, replay._replace(rows=None))  # type: ignore[arg-type]
         zeros = jax.tree.map(jnp.zeros_like, learn.eval_shape(jnp.uint32(0), state)[1])
-        ready = step >= self._starts - self._steps_per_update
-        count = jnp.uint32(ready) * settings.gradient_steps
-        state, metrics = lax.fori_loop(jnp.uint32(0), count, accumulate, (state, zeros))
+        ready, steps = reached(step, self._warm_up), np.uint32(settings.gradient_steps)
+        count = steps if ready is True else jnp.uint32(ready) * steps
+        state, metrics = lax.fori_loop(np.uint32(0), count, accumulate, (state, zeros))
         state = state._replace(replay=state.replay._replace(rows=replay.rows))
         return state, collectives.mean(metrics)
 

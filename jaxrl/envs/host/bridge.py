@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxrl.core.types import ActionSpec, ArraySpec, Env, Key, Progress, TimeStep, Tree, one_action
 from jaxrl.envs.actions import checked_actions, within_bounds
-from jaxrl.envs.halves import SplitStep
 from jaxrl.envs.host import handles, stacks
 from jaxrl.envs.host.callback import host_function
 from jaxrl.envs.host.emulators import Emulators, Fields, Simulator
+from jaxrl.envs.split import SplitStep
 
 Results = tuple[np.ndarray, Fields]  # The next handle, and what crosses to the device.
 
@@ -20,6 +20,12 @@ class BridgeState(NamedTuple):
     handle: jax.Array
     frames: jax.Array | None  # The observation, if it is a stack.
     retired: jax.Array  # The rows that only repeat their last results.
+
+
+def has_emulators(state: Tree) -> bool:
+    """Also beneath wrappers."""
+    parts = jax.tree.leaves(state, lambda part: isinstance(part, BridgeState))
+    return any(isinstance(part, BridgeState) for part in parts)
 
 
 def retire(state: Tree, rows: jax.Array) -> Tree:
@@ -76,6 +82,10 @@ def bridge(
         emulators.send(np.zeros((emulators.size, *action.shape), action.dtype))
         return host_receive(handles.adopt(emulators, keys.shape[:-1]))
 
+    def host_swap(busy: np.ndarray, *given: np.ndarray) -> tuple[np.ndarray, Results]:
+        return host_send(*given), host_receive(busy)
+
+    call_swap = host_function(host_swap, (handles.HANDLE, results))
     call_reset = host_function(host_reset, results)
     call_send = host_function(host_send, handles.HANDLE)
     call_receive = host_function(host_receive, results)
@@ -98,8 +108,12 @@ def bridge(
     def send(state: BridgeState, actions: jax.Array) -> BridgeState:
         return state._replace(handle=call_send(*orders(state, actions)))
 
-    def receive(state: BridgeState, after: BridgeState) -> tuple[BridgeState, TimeStep]:
-        return _arrive(state, call_receive(state.handle, after.handle))
+    def receive(state: BridgeState, after: jax.Array) -> tuple[BridgeState, TimeStep]:
+        return _arrive(state, call_receive(state.handle, after))
+
+    def swap(state: BridgeState, actions: jax.Array, busy: BridgeState) -> Tree:
+        handle, arrived = call_swap(busy.handle, *orders(state, actions))
+        return state._replace(handle=handle), _arrive(busy, arrived)
 
     def render(state: BridgeState) -> np.ndarray:
         screens = handles.look_up(np.asarray(state.handle)).render()
@@ -120,7 +134,7 @@ def bridge(
         handle, retired = handles.adopt(emulators, axes), jnp.zeros((*axes, num_envs), bool)
         return BridgeState(jnp.asarray(handle), jnp.array(obs) if stacked else None, retired)
 
-    split = SplitStep(step, send, receive)
+    split = SplitStep(step, send, lambda sent: handles.is_closed(sent.handle), receive, swap)
     return Env(
         num_envs, observation_spec, action_spec, reset, split, render, close, snapshot, restore
     )

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,8 @@ from jax import lax
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
+from jaxrl.core import collectives, packing
+from jaxrl.core.fusion import on_cpu
 from jaxrl.core.types import Tree
 
 _failures: list[Exception] = []
@@ -38,28 +40,42 @@ def host_function(function: Callable[..., Tree], shapes: Tree) -> Callable[..., 
     Under vmap it is called once, with the mapped axes leading every argument and result.
     """
 
-    def on_host(*arguments: jax.Array) -> Tree:
+    def fill(results: Tree, arguments: Sequence[Any], raises: bool) -> None:
         try:
             # The arguments may be views of XLA's own buffers, which it will reuse.
             copies = [np.asarray(x).copy() for x in arguments]
             with _usual_floats():
-                return function(*copies)
+                values = function(*copies)
+            for out, x in zip(jax.tree.leaves(results), jax.tree.leaves(values), strict=True):
+                np.copyto(np.asarray(out), x)
         except Exception as error:
-            _failures[:] = [error]
-            raise
-
-    def in_place(context: Any, buffers: Tree, *arguments: jax.Array) -> None:
-        jax.tree.map(lambda out, x: np.copyto(np.asarray(out), x), buffers, on_host(*arguments))
+            _failures.append(error)
+            del _failures[1:]
+            if raises:
+                raise
 
     @jax.custom_batching.custom_vmap
     def traced(*arguments: jax.Array) -> Tree:
         axes = arguments[0].shape[:-1]
         results = jax.tree.map(lambda s: jax.ShapeDtypeStruct((*axes, *s.shape), s.dtype), shapes)
-        if jax.default_backend() == "cpu":  # A twentieth of the overhead, but for host memory only.
-            return buffer_callback(in_place, results, has_side_effect=True)(*arguments)
+        # One of several devices has to go on to the program's end, or the others would wait for it.
+        raises = collectives.devices() == 1
+        if on_cpu():  # A twentieth of the overhead, but for host memory only.
+            call = buffer_callback(
+                lambda _, out, *given: fill(out, given, raises), results, has_side_effect=True
+            )
+            return call(*arguments)
+        given = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arguments]
+        packed = jax.ShapeDtypeStruct((packing.packed_size(results),), np.uint8)
+
+        def on_bytes(data: jax.Array) -> np.ndarray:
+            out = np.zeros(packed.shape, np.uint8)
+            fill(packing.views(out, results), packing.views(np.asarray(data), given), raises)
+            return out
+
         # On a GPU, XLA fuses a call with the slices around it, and then makes the call twice.
-        arguments = lax.optimization_barrier(arguments)
-        return lax.optimization_barrier(io_callback(on_host, results, *arguments))
+        data = io_callback(on_bytes, packed, lax.optimization_barrier(packing.pack(arguments)))
+        return packing.unpack(lax.optimization_barrier(data), results)
 
     @traced.def_vmap
     def fold(size: int, batched: list[bool], *arguments: jax.Array) -> tuple[Tree, Tree]:
@@ -86,3 +102,5 @@ def original_errors() -> Iterator[None]:
         if _failures:
             raise _failures.pop() from None
         raise
+    if _failures:
+        raise _failures.pop()

@@ -6,6 +6,7 @@ shows when a state that was used already is used again.
 
 import itertools
 
+import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError
@@ -26,6 +27,10 @@ def adopt(emulators: Emulators, axes: tuple[int, ...]) -> np.ndarray:
 
 def after_step(handle: np.ndarray) -> np.ndarray:
     return handle + np.array([0, 1], np.uint32)
+
+
+def is_closed(handle: jax.Array) -> jax.Array:
+    return (handle[..., 0] == 0).astype(np.uint32)
 
 
 def look_up(handle: np.ndarray) -> Emulators:

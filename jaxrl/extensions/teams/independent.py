@@ -50,5 +50,5 @@ def one_for_each_player(build: Callable[[Config, Env], Agent], config: Config, e
         return state, jax.tree.map(partial(jnp.mean, axis=0), metrics)
 
     return agent._replace(
-        init=init, policy=jax.vmap(agent.policy), act=act, update=update, predict=predict
+        init=init, policy=jax.vmap(agent.policy), act=act, update=update, predict=predict, warm_up=0
     )

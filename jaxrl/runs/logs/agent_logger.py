@@ -10,6 +10,7 @@ import numpy as np
 from jaxrl.core.extension import Hooks
 from jaxrl.core.settings import Config
 from jaxrl.core.types import GameIdentity
+from jaxrl.runs.devices.programs import chunk_length
 from jaxrl.runs.evaluator import Evaluation
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import tables
@@ -66,9 +67,8 @@ class AgentLogger(Logger):
 
     @property
     def evaluation_due(self) -> bool:
-        return self.metadata.evaluation_due or bool(
-            self.config.eval_every and self.complete and not self.evaluated
-        )
+        scheduled = self.metadata.evaluation_due and self.step >= self.config.eval_starts
+        return scheduled or bool(self.config.eval_every and self.complete and not self.evaluated)
 
     @property
     def score(self) -> float | None:
@@ -90,20 +90,21 @@ class AgentLogger(Logger):
 
     @property
     def complete(self) -> bool:
-        return super().complete or all(self.metadata.reached_target)
+        """Training's target is looked at only where the config ends a chunk."""
+        chunk_ends = self.step % (chunk_length(self.config) * self.config.steps_per_update) == 0
+        looked = chunk_ends or self.config.target_by == "evaluation"
+        return super().complete or (looked and all(self.metadata.reached_target))
 
     def add_episodes(self, episodes: Episodes) -> None:
-        """Takes arrays that lead with the seed, before `add_update` counts their steps."""
+        """Takes arrays that lead with the seed and update, before `add_updates` counts them."""
         for name, figure in (episodes.figures or {}).items():
-            add_to(self.metadata.window_sums, name, np.nansum(figure, (1, 2), float))
-            add_to(self.metadata.window_counts, name, np.isfinite(figure).sum((1, 2)))
+            add_to(self.metadata.window_sums, name, np.nansum(figure, (2, 3), float))
+            add_to(self.metadata.window_counts, name, np.isfinite(figure).sum((2, 3)))
+        finished, scores, lengths = (x.reshape(len(x), -1, x.shape[-1]) for x in episodes[:3])
         rows = []
         target = self.config.target_return if self.config.target_by == "training" else None
-        for t, replica, env in np.argwhere(episodes.finished.swapaxes(0, 1)).tolist():
-            score, length = (
-                float(episodes.score[replica, t, env]),
-                int(episodes.length[replica, t, env]),
-            )
+        for t, replica, env in np.argwhere(finished.swapaxes(0, 1)).tolist():
+            score, length = float(scores[replica, t, env]), int(lengths[replica, t, env])
             step = self.step + (t + 1) * self.config.env.num_envs
             rows.append((self.config.seeds[replica], step, score, length))
             recent = self.metadata.recent[replica] = [*self.metadata.recent[replica], score][

@@ -46,7 +46,9 @@ class Metadata:
 
 
 def add_to(totals: dict[str, list[Any]], name: str, values: np.ndarray) -> None:
-    totals[name] = np.add(totals.get(name, 0), values).tolist()
+    """Adds each seed's values in turn, so that the sum is the same however they come in chunks."""
+    so_far = totals.get(name, [0] * len(values))
+    totals[name] = np.column_stack([so_far, values]).cumsum(1)[:, -1].tolist()
 
 
 class Logger(ABC):
@@ -118,13 +120,20 @@ class Logger(ABC):
         overdue = time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
         return overdue or self.step // every > self.saved_step // every
 
-    def add_update(self, metrics: dict[str, np.ndarray], seconds: float) -> None:
-        """Takes arrays that lead with the seed."""
-        self.step += self.config.steps_per_update
+    def updates_until_due(self, ahead: int = 0, rows: bool = True) -> int:
+        """From that many updates on, to the next evaluation, checkpoint, end or row of metrics."""
+        config, step = self.config, self.step + ahead * self.config.steps_per_update
+        intervals = config.eval_every, config.checkpoint_every, rows and config.log_every
+        steps = [config.total_steps - step, *(x - step % x for x in intervals if x)]
+        return -(-min(steps) // config.steps_per_update)
+
+    def add_updates(self, count: int, metrics: dict[str, np.ndarray], seconds: float) -> None:
+        """Takes at most `updates_until_due`, in arrays that lead with the seed and the update."""
+        self.step += count * self.config.steps_per_update
         metadata = self.metadata
         for name, values in metrics.items():
             add_to(metadata.window_sums, name, values.astype(float))
-        metadata.window_updates += 1
+        metadata.window_updates += count
         metadata.window_seconds += seconds
         metadata.training_seconds += seconds
         if self._just_passed(self.config.log_every):

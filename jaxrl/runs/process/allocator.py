@@ -19,7 +19,7 @@ _keeping = False
 
 
 def keep_freed_memory() -> None:
-    """Holds for the whole process, so only the command line asks, and not over a user's tuning."""
+    """Holds for the whole process, so only training asks, and never over a user's tuning."""
     global _keeping
     tuned = any(
         name.startswith(("MALLOC_MMAP", "MALLOC_TRIM", "MALLOC_TOP")) for name in os.environ

@@ -28,8 +28,18 @@ def without_rows(tree: Tree) -> Tree:
     return jax.tree.map(lambda node: None if _is_rows(node) else node, tree, is_leaf=_is_rows)
 
 
-def _only_rows(tree: Tree) -> Tree:
+def only_rows(tree: Tree) -> Tree:
     return jax.tree.map(lambda node: node if _is_rows(node) else None, tree, is_leaf=_is_rows)
+
+
+def with_rows(tree: Tree, rows: Tree) -> Tree:
+    """The inverse of `without_rows` and `only_rows`."""
+    return jax.tree.map(
+        lambda own, other: other if own is None else own,
+        rows,
+        tree,
+        is_leaf=lambda node: node is None or _is_rows(node),
+    )
 
 
 def cut(tree: Tree, axis: int, fetch: Callable[[Tree], Arrays] = to_arrays) -> Slices:
@@ -37,7 +47,7 @@ def cut(tree: Tree, axis: int, fetch: Callable[[Tree], Arrays] = to_arrays) -> S
 
     Each slice has the same share of every leaf. `fetch` brings the wanted replicas to the host.
     """
-    leaves = named_leaves(_only_rows(tree))
+    leaves = named_leaves(only_rows(tree))
     count = -(-sum(leaf.nbytes for leaf in leaves.values()) // SLICE_BYTES)
     # Independent learners' buffers can be cut only between the learners.
     count = min(count, max((leaf.shape[axis] for leaf in leaves.values()), default=0))
@@ -61,7 +71,7 @@ def _paste(whole: jax.Array, part: jax.Array, start: int, axis: int) -> jax.Arra
 @keeping_nothing()
 def join(tree: Tree, like: Tree, axes: tuple[int, ...], slices: Slices, progress: Progress) -> Tree:
     """Gives a tree its rows back. `like` has their shapes, but for the leading `axes`."""
-    wanted, axis = named_leaves(_only_rows(like)), len(axes)
+    wanted, axis = named_leaves(only_rows(like)), len(axes)
     leaves = {name: jnp.zeros((*axes, *x.shape), x.dtype) for name, x in wanted.items()}
     found: dict[str, tuple[int, ...]] = {}
     for done, read in enumerate(slices, start=1):
@@ -72,11 +82,5 @@ def join(tree: Tree, like: Tree, axes: tuple[int, ...], slices: Slices, progress
                 leaves[name] = _paste(leaves[name], part, start, axis).block_until_ready()
         progress(done, len(slices))
     check_fit(found, {name: x.shape for name, x in wanted.items()})
-    rows = jax.tree.unflatten(jax.tree.structure(_only_rows(like)), leaves.values())
-    return jax.tree.map(
-        lambda node, other, own: own if _is_rows(node) else other,
-        like,
-        tree,
-        rows,
-        is_leaf=_is_rows,
-    )
+    rows = jax.tree.unflatten(jax.tree.structure(only_rows(like)), leaves.values())
+    return with_rows(tree, rows)

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.stages import Traced
 
-from jaxrl.core.types import Metrics, Tree
+from jaxrl.core.types import Metrics, Tree, weights
 from jaxrl.extensions.offline.fits.fitted import load_state
 from jaxrl.extensions.offline.fits.logger import FitLogger
 from jaxrl.extensions.offline.models.contract import Batch, Examples, FitConfig, Fitter
 from jaxrl.runs.devices.memory import check_largest_array
-from jaxrl.runs.devices.programs import finiteness
+from jaxrl.runs.devices.programs import all_finite
 from jaxrl.runs.driver import Driver, check_finite
 from jaxrl.runs.logs.logger import Logger
 from jaxrl.runs.logs.screens import write_picture
@@ -38,7 +38,7 @@ class Chunks:
             lambda state, row: self.fitter.update(state, *row), state, (batches, keys, steps)
         )
         metrics = jax.tree.map(jnp.mean, metrics)
-        return state, metrics, finiteness(state, metrics)
+        return state, metrics, all_finite(weights(state))
 
     def _draw(self, index: int) -> Batch:
         axes = self.config.steps_per_update, self.config.model.batch_size
@@ -80,9 +80,9 @@ class FitDriver(Driver):
     def _update(self) -> None:
         began, index = time.monotonic(), self.logger.step // self.chunks.config.steps_per_update
         self.state, *report = self.chunks.advance(self.state, index)
-        metrics, finite = jax.tree.map(lambda x: np.asarray(x)[None], report)
-        check_finite(self.logger, finite)
-        self.logger.add_update(metrics, time.monotonic() - began)
+        metrics, finite = jax.tree.map(lambda x: np.asarray(x)[None, None], report)
+        check_finite(self.logger, metrics, finite[0], 1)
+        self.logger.add_updates(1, metrics, time.monotonic() - began)
 
     def _evaluate_if_due(self) -> None:
         logger = self.logger
