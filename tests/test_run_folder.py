@@ -84,7 +84,7 @@ def test_the_best_checkpoint_is_kept_beside_the_newest(tmp_path):
         return env._replace(reset=reset, step=step)
 
     jaxrl.run(
-        small_config(checkpoint_seconds=1e-9, total_steps=640, keep_checkpoints=2),
+        small_config(checkpoint_seconds=1e-9, log_every=128, total_steps=640, keep_checkpoints=2),
         out=tmp_path,
         env=fading,
     )
@@ -94,10 +94,10 @@ def test_the_best_checkpoint_is_kept_beside_the_newest(tmp_path):
 
 
 def test_a_run_stops_once_twenty_episodes_average_the_target(tmp_path):
-    # Two environments end 16 episodes in an update, and each scores exactly 1.
+    # Two environments end 16 episodes in an update, and each scores exactly 1. A chunk has five.
     config = small_config(target_return=1, env__num_envs=2, agent__rollout_length=24)
     result = jaxrl.run(config, out=tmp_path / "met", env=probes.late_reward)
-    assert (result["status"], result["steps"]) == ("finished", 2 * 48)
+    assert (result["status"], result["steps"]) == ("finished", 5 * 48)
     config = small_config(target_return=1.01, total_steps=256)
     assert jaxrl.run(config, out=tmp_path / "unmet", env=probes.late_reward)["steps"] == 256
 
@@ -118,7 +118,7 @@ def test_evaluation_can_confirm_the_target_and_picks_the_best_checkpoint(tmp_pat
         return jaxrl.run(config, out=tmp_path / name, agent=agent, env=probes.match_the_cue)
 
     unconfirmed = run("training", target_return=1, eval_every=256)
-    assert (unconfirmed["steps"], unconfirmed["seeds"]["0"]["evaluation_return"]) == (128, 0)
+    assert (unconfirmed["steps"], unconfirmed["seeds"]["0"]["evaluation_return"]) == (512, 0)
     confirmed = run("evaluation", target_return=1, eval_every=128, target_by="evaluation")
     assert (confirmed["steps"], confirmed["seeds"]["0"]["evaluation_return"]) == (384, 1)
     assert steps_in(tmp_path / "evaluation" / "metrics.csv", 0)[-1] == 384

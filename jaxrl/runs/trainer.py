@@ -60,7 +60,7 @@ class Trainer:
     """A run for a loop of your own, from `make_trainer`.
 
     `init(key)` gives a `TrainState`, and `update(state)` the next one and its metrics. Both are
-    compiled and can be vmapped. `num_updates` updates give the bits that `train(key)` gives.
+    jitted and can be vmapped. `num_updates` updates give the bits that `train(key)` gives.
     """
 
     def __init__(self, config: Config) -> None:
@@ -129,8 +129,9 @@ class Trainer:
 def _updating(loop: Loop) -> Callable[[TrainState], tuple[TrainState, Metrics]]:
     """A state with emulators can be updated only once, so its replay need not be copied."""
     like = jax.eval_shape(loop.init, jax.random.key(0))
+    copying = jax.jit(loop.update)
     if not (has_emulators(like.env) and jax.tree.leaves(only_rows(like))):
-        return jax.jit(loop.update)
+        return copying
     in_place = jax.jit(lambda rest, rows: loop.update(with_rows(rest, rows)), donate_argnums=1)
 
     def update(state: TrainState) -> tuple[TrainState, Metrics]:
@@ -139,6 +140,7 @@ def _updating(loop: Loop) -> Callable[[TrainState], tuple[TrainState, Metrics]]:
             raise InputError("this state has been updated already, and emulators cannot go back")
         return in_place(without_rows(state), rows)
 
+    vars(update).update(lower=copying.lower, trace=copying.trace, eval_shape=copying.eval_shape)
     return update
 
 
