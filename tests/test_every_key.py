@@ -21,6 +21,8 @@ ON_THE_HOST = jaxrl.Config.free_keys | {
     "deterministic",
     "env.protocol",
     "env.actions",
+    "env.cropped",
+    "env.envpool_lives",
     *(f"env.{rule}" for rule in Rules._fields),
 }
 OTHERS = {

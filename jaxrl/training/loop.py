@@ -12,7 +12,7 @@ from jax import lax
 from jaxrl.agents import build_agent
 from jaxrl.core import collectives
 from jaxrl.core.extension import Hooks
-from jaxrl.core.fusion import anywhere, compiled_alone, on_cpu
+from jaxrl.core.fusion import anywhere, compiled_alone, on_cpu, unfused
 from jaxrl.core.keys import usual_key
 from jaxrl.core.settings import Config
 from jaxrl.core.steps import at_least
@@ -110,10 +110,9 @@ class Loop:
             position = position._replace(env=self.env.sync(position.env, policy))
             return play(act, self._step, position, key, self.steps_after(state.updates) + steps)
 
-        _, played = compiled_alone(
-            lambda _: (None, self._each_shard(play_shard, state.position)), None
-        )
-        return played
+        # As `compiled_alone`, whose blank results would take as much memory as the rollout.
+        played = unfused(partial(self._each_shard, play_shard), state.position)
+        return lax.optimization_barrier(played)
 
     def _begin(self, state: TrainState) -> rollouts.Unfinished:
         halved = self.config.half_batches
