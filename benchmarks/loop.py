@@ -19,11 +19,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 from common import command, describe_machine, logged_step, words
 
 import jaxrl
+from jaxrl.envs.host.emulators import Emulators
 
 TURN_SECONDS = 5
 ENDLESS: dict[str, Any] = {"total_steps": 10**7, "eval_every": 0, "target_return": None}
@@ -64,14 +66,22 @@ def train(interface: str, case: str, folder: str) -> None:
                 print(f"0,{metrics['step']}", file=log)
 
         if interface == "make_train":
-            jax.block_until_ready(jax.jit(jaxrl.make_train(config, callback=note))(key))
+            receive = Emulators.receive  # It is heard here, since a callback would take time.
+
+            def receive_and_note(emulators: Emulators) -> Any:
+                if emulators.steps % config.agent.rollout_length == 0:
+                    note({"step": emulators.steps * emulators.size})
+                return receive(emulators)
+
+            with mock.patch.object(Emulators, "receive", receive_and_note):
+                jax.block_until_ready(jax.jit(jaxrl.make_train(config))(key))
         elif interface == "make_trainer":
             trainer = jaxrl.make_trainer(config)
             state = trainer.init(key)
             while True:
                 state, metrics = trainer.update(state)
                 note(metrics)
-        else:  # Whole runs, with no callback.
+        else:  # Whole runs.
             whole = jax.jit(jaxrl.make_train(config.replace({"total_steps": 100_000})))
             for count in itertools.count(1):
                 jax.block_until_ready(whole(key))

@@ -1,5 +1,6 @@
 """Emulators on the host as an Env."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -85,11 +86,12 @@ def bridge(
     def host_swap(busy: np.ndarray, *given: np.ndarray) -> tuple[np.ndarray, Results]:
         return host_send(*given), host_receive(busy)
 
-    call_swap = host_function(host_swap, (handles.HANDLE, results))
+    stepping = partial(host_function, effect=False)  # Each takes the handle that the last gave.
+    call_swap = stepping(host_swap, (handles.HANDLE, results))
+    call_send = stepping(host_send, handles.HANDLE)
+    call_receive = stepping(host_receive, results)
+    call_step = stepping(lambda *given: host_receive(host_send(*given)), results)
     call_reset = host_function(host_reset, results)
-    call_send = host_function(host_send, handles.HANDLE)
-    call_receive = host_function(host_receive, results)
-    call_step = host_function(lambda *given: host_receive(host_send(*given)), results)
     call_close = host_function(handles.close, handles.HANDLE)
 
     def orders(state: BridgeState, actions: jax.Array) -> tuple[jax.Array, ...]:

@@ -34,10 +34,14 @@ def _usual_floats() -> Iterator[None]:
         _libc.fesetenv(xlas)
 
 
-def host_function(function: Callable[..., Tree], shapes: Tree) -> Callable[..., Tree]:
+def host_function(
+    function: Callable[..., Tree], shapes: Tree, effect: bool = True
+) -> Callable[..., Tree]:
     """Wraps a NumPy function whose first argument is a vector and whose result is `shapes`.
 
     Under vmap it is called once, with the mapped axes leading every argument and result.
+    Without an `effect`, a CPU may drop a call whose result is unused, or merge two that are alike.
+    In return JAX dispatches the program by its fast path, which saves milliseconds.
     """
 
     def fill(results: Tree, arguments: Sequence[Any], raises: bool) -> None:
@@ -62,7 +66,7 @@ def host_function(function: Callable[..., Tree], shapes: Tree) -> Callable[..., 
         raises = collectives.devices() == 1
         if on_cpu():  # A twentieth of the overhead, but for host memory only.
             call = buffer_callback(
-                lambda _, out, *given: fill(out, given, raises), results, has_side_effect=True
+                lambda _, out, *given: fill(out, given, raises), results, has_side_effect=effect
             )
             return call(*arguments)
         given = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arguments]
