@@ -132,7 +132,8 @@ def check_known(path: Path, played: Collection[Terms]) -> None:
 def _checked_rows(path: Path) -> list[_Row]:
     rows = [row for row in _rows(path) if any(row.values())]
     if not rows or not _Row.model_fields.keys() <= rows[0].keys():
-        raise InputError(f"{path} should have rows under the header {','.join(_Row.model_fields)}")
+        header = ",".join(_Row.model_fields)
+        raise InputError(f"{path} should have rows, separated by commas, under the header {header}")
     checked = []
     for number, row in enumerate(rows, start=1):
         if None in row:
