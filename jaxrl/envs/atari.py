@@ -127,6 +127,11 @@ def _in_color(fields: Fields) -> np.ndarray:
     return channels.reshape(*channels.shape[:-1], STACK, 3).swapaxes(-1, -2)
 
 
+def is_cropped(id: str, observation: str | None) -> bool:
+    """Whether an agent would be blind to the foot of the game's screen."""
+    return id.removesuffix("-v5") in TALL and observation != "ram"
+
+
 def _view(settings: Settings) -> tuple[tuple[int, ...], ArraySpec, Callable[[Fields], np.ndarray]]:
     """The stack that envpool should draw, the observation, and how the one becomes the other."""
     stack, square = (settings.frame_size, settings.frame_size, STACK), (silhouettes.SIZE,) * 2
@@ -159,7 +164,7 @@ def make(settings: Settings) -> Env:
     if actions.max() >= available:
         raise InputError(f"env.actions: {settings.id} has only the actions 0 to {available - 1}")
     game = settings.id.removesuffix("-v5")
-    if game in TALL and settings.observation != "ram" and not settings.cropped:
+    if is_cropped(settings.id, settings.observation) and not settings.cropped:
         raise InputError(
             f"envpool crops the screen of {game} at 210 rows, so an agent could not see what is "
             "below; env.observation=ram has the whole game, and env.cropped=true accepts the loss"

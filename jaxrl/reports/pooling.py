@@ -13,6 +13,7 @@ from jaxrl.core.registry import SELECTORS
 from jaxrl.core.settings import Config
 from jaxrl.reports.references import ScoredBy
 from jaxrl.runs.folder import Record
+from jaxrl.runs.requests import SCHEDULE_OF_EVALUATIONS
 
 if TYPE_CHECKING:
     from jaxrl.reports.results import Result
@@ -32,7 +33,7 @@ def making(settings: Mapping[str, Any], record: Record, scored_by: ScoredBy) -> 
     if scored_by == "evaluation":
         free -= Config.evaluation_keys
     if values["target_by"] == "evaluation":  # They decide when it stops.
-        free -= {*Config.evaluation_keys, "eval_every", "eval_starts", "eval_episodes"}
+        free -= Config.evaluation_keys | SCHEDULE_OF_EVALUATIONS
     passed = {f"{kind}=": name.rpartition(".")[2] for kind, name in record.factories.items()}
     extended_at = [
         x.step for before, x in pairwise(record.starts) if x.total_steps > before.total_steps

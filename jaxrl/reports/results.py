@@ -13,7 +13,7 @@ from jaxrl.core import extension
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import GameIdentity
 from jaxrl.core.values import Count, Name, Seeds
-from jaxrl.envs.atari import TALL
+from jaxrl.envs.atari import is_cropped
 from jaxrl.reports.pooling import Making, check_pool, making
 from jaxrl.reports.references import ScoredBy, Terms
 from jaxrl.runs.folder import RunFolder
@@ -168,10 +168,9 @@ def _late_returns(ends: np.ndarray, returns: np.ndarray, steps: int, last: int |
 def _notes(settings: dict[str, Any], scored_by: ScoredBy) -> tuple[str, ...]:
     training, seen = scored_by == "training", settings.get("env.observation", "pixels")
     on_atari = "env.protocol" in settings
-    tall = str(settings.get("env.id")).removesuffix("-v5") in TALL
     notes = {
         f"from {'RAM' if seen == 'ram' else 'silhouettes'}": on_atari and seen != "pixels",
-        "from a cropped screen": tall and seen != "ram",
+        "from a cropped screen": is_cropped(str(settings.get("env.id")), seen),
         "with a subset of the actions": on_atari and settings.get("env.actions"),
         "without any points won between lives": training and settings.get("env.envpool_lives"),
         "on its training levels": training and settings.get("env.levels"),

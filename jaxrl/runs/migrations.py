@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxrl.envs.atari import TALL
+from jaxrl.envs.atari import is_cropped
 from jaxrl.envs.host.pools import task_ids
 from jaxrl.runs.code import source_key
 
@@ -28,9 +28,9 @@ def recipe(stored: Stored) -> Stored:
     """The dotted keys of a dataset or a run, with those that Atari has gained."""
     if stored.get("env.id") not in task_ids("atari"):
         return dict(stored)
-    chosen, game = stored.get("env.episodic_life"), stored["env.id"].removesuffix("-v5")
+    chosen = stored.get("env.episodic_life")
     lives = stored.get("env.protocol") != "sticky" if chosen is None else bool(chosen)
-    cropped = game in TALL and stored.get("env.observation") != "ram"
+    cropped = is_cropped(stored["env.id"], stored.get("env.observation"))
     return {"env.cropped": cropped, "env.envpool_lives": lives} | stored
 
 

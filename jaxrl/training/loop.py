@@ -185,7 +185,7 @@ class Loop:
             write = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
             return state, jax.tree.map(write, carry[1], row)
 
-        early, rows = count if on_cpu() or early is count else early, None
+        early, rows = count if on_cpu() else early, None
         for steady, start, end in ((False, 0, early), (True, early, count)):
             if start is not end:
                 update = jax.jit(partial(summarized, steady), inline=True)
