@@ -93,13 +93,14 @@ def _entry(name: str, thing: Any, level: int = 3) -> Iterator[str]:
 def api() -> Iterator[str]:
     public = {name: getattr(jaxrl, name) for name in jaxrl.__all__}
     sections: dict[str, dict[str, Any]] = {
-        "Functions": {k: x for k, x in public.items() if inspect.isfunction(x) and k != "gae"},
+        "Functions": {k: x for k, x in public.items() if inspect.isfunction(x)},
         "Classes": {k: x for k, x in public.items() if inspect.isclass(x)} | {"Trainer": Trainer},
-        "`jaxrl.losses`": {name: getattr(jaxrl.losses, name) for name in jaxrl.losses.__all__},
     }
+    modules = {f"`{x.__name__}`": x for x in (jaxrl.losses, jaxrl.parts)}
+    sections |= {title: {k: getattr(x, k) for k in x.__all__} for title, x in modules.items()}
     for title, members in sections.items():
         yield from ["", f"## {title}"]
-        yield from ["", str(jaxrl.losses.__doc__).strip()] if "losses" in title else []
+        yield from ["", str(modules[title].__doc__).strip()] if title in modules else []
         for name, thing in members.items():
             yield from _entry(name, thing)
 

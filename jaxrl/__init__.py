@@ -1,12 +1,12 @@
 """Deep reinforcement learning for Atari as pure JAX functions.
 
-The names here, and those in `jaxrl.losses`, are the public interface. The rest is internal.
+The names here, and those in `jaxrl.losses` and `jaxrl.parts`, are the public interface.
 """
 
-from jaxrl import losses
+from jaxrl import losses, parts
 from jaxrl.agents import make_agent
 from jaxrl.agents.common.minibatches import Batch
-from jaxrl.agents.common.objectives import Learner
+from jaxrl.agents.common.parts import Learner, LearnerState
 from jaxrl.agents.dqn import DQNSettings
 from jaxrl.agents.ppo import PPOSettings
 from jaxrl.api import load_policy, make_env, make_train, make_trainer, resume, run
@@ -24,7 +24,6 @@ from jaxrl.core.types import (
     TrainState,
 )
 from jaxrl.extensions import load_model
-from jaxrl.losses import gae
 from jaxrl.networks import make_network
 from jaxrl.replay.buffer import Transitions
 from jaxrl.training.evaluation import evaluate
@@ -44,6 +43,7 @@ __all__ = [
     "Env",
     "EnvSettings",
     "Learner",
+    "LearnerState",
     "NetworkSettings",
     "PPOSettings",
     "Policy",
@@ -52,7 +52,6 @@ __all__ = [
     "TrainState",
     "Transitions",
     "evaluate",
-    "gae",
     "load_config",
     "load_model",
     "load_policy",
@@ -62,6 +61,7 @@ __all__ = [
     "make_network",
     "make_train",
     "make_trainer",
+    "parts",
     "register",
     "resume",
     "run",

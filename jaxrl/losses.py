@@ -23,14 +23,20 @@ __all__ = [
     "gae",
     "gaussian_histogram",
     "kl_estimate",
+    "munchausen_bonus",
+    "n_step_return",
     "of_action",
     "policy_gradient_loss",
     "q_lambda",
     "quantile_loss",
     "soft_actor_loss",
+    "soft_value",
+    "symexp",
+    "symlog",
     "td_target",
     "temperature_loss",
     "value_loss",
+    "vtrace",
 ]
 
 
@@ -44,14 +50,52 @@ def gae(timesteps: TimeStep, values: jax.Array, gamma: Scalar, gae_lambda: Scala
     value_t, value_tp1 = values[:-1], values[1:]
     discount_tp1 = gamma * timesteps.discount[1:]
     error_t = timesteps.reward[1:] + discount_tp1 * value_tp1 - value_t
+    resets_t = timesteps.last[:-1]
+    decay_t = jnp.where(resets_t, 0, discount_tp1 * gae_lambda)
+    return _sums_ahead(jnp.where(resets_t, 0, error_t), decay_t)
 
-    def back(advantage_tp1: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        error, discount, resets = row
-        advantage_t = jnp.where(resets, 0, error + discount * gae_lambda * advantage_tp1)
-        return advantage_t, advantage_t
 
-    rows = (error_t, discount_tp1, timesteps.last[:-1])
-    return jax.lax.scan(back, jnp.zeros_like(error_t[0]), rows, reverse=True)[1]
+def _sums_ahead(x_t: jax.Array, decay_t: jax.Array) -> jax.Array:
+    def back(sum_tp1: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        sum_t = row[0] + row[1] * sum_tp1
+        return sum_t, sum_t
+
+    return jax.lax.scan(back, jnp.zeros_like(x_t[0]), (x_t, decay_t), reverse=True)[1]
+
+
+def vtrace(
+    values: jax.Array, r_t: jax.Array, discount_t: jax.Array, ratio_tm1: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """T targets for the values and T advantages (Espeholt et al. 2018), from T + 1 values.
+
+    `ratio_tm1` is each action's probability under the policy that learns over that under the one
+    that acted, and is clipped at 1. Make it 0 on a reset step, so that no trace passes there.
+    """
+    chex.assert_equal_shape([values[1:], r_t, discount_t, ratio_tm1])
+    values, rho = stop_gradient((values, jnp.minimum(ratio_tm1, 1)))
+    error_t = rho * (r_t + discount_t * values[1:] - values[:-1])
+    target_tm1 = values[:-1] + _sums_ahead(error_t, discount_t * rho)
+    target_t = jnp.concatenate([target_tm1[1:], values[-1:]])
+    return target_tm1, rho * (r_t + discount_t * target_t - values[:-1])
+
+
+def n_step_return(
+    timesteps: TimeStep, gamma: Scalar, n: int | jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """From the first of T + 1 timesteps, over n steps, or T, or to the end of its episode.
+
+    It gives the discounted sum of the rewards, the discount of the value after them, and the
+    number of steps, which is the index of the timestep whose value that is.
+    """
+    chex.assert_equal_shape([timesteps.reward, timesteps.discount, timesteps.last])
+    shape = timesteps.last.shape[1:]
+    reward, discount, steps = jnp.zeros(shape), jnp.ones(shape), jnp.zeros(shape, jnp.int32)
+    for t in range(len(timesteps.last) - 1):
+        goes_on = (steps == t) & ~timesteps.last[t] & (t < n)
+        reward += jnp.where(goes_on, discount * timesteps.reward[t + 1], 0)
+        discount *= jnp.where(goes_on, gamma * timesteps.discount[t + 1], 1)
+        steps += goes_on
+    return reward, discount, steps
 
 
 def q_lambda(timesteps: TimeStep, max_q: jax.Array, gamma: Scalar, lambda_: Scalar) -> jax.Array:
@@ -162,18 +206,58 @@ def gaussian_histogram(target_t: jax.Array, edges: jax.Array, sigma: Scalar) -> 
     return jnp.diff(below) / (below[..., -1:] - below[..., :1])
 
 
-def quantile_loss(quantiles_tm1: jax.Array, target_t: jax.Array, kappa: Scalar = 1.0) -> jax.Array:
+def symlog(x: Scalar) -> jax.Array:
+    """`sign(x) * log(1 + |x|)`, which is x near zero (Hafner et al. 2023)."""
+    return jnp.sign(x) * jnp.log1p(jnp.abs(x))
+
+
+def symexp(x: jax.Array) -> jax.Array:
+    """The inverse of `symlog`."""
+    return jnp.sign(x) * jnp.expm1(jnp.abs(x))
+
+
+def quantile_loss(
+    quantiles_tm1: jax.Array,
+    target_t: jax.Array,
+    kappa: Scalar = 1.0,
+    taus: jax.Array | None = None,
+) -> jax.Array:
     """The quantile Huber loss (Dabney et al. 2018, equation 10).
 
-    The last axis of `quantiles_tm1` has the midpoints of N equal shares, and is summed over. That
-    of `target_t` has samples of the return, and is averaged over.
+    The last axis of `quantiles_tm1` is summed over. They are at the fractions `taus`, or else at
+    the midpoints of equal shares. That of `target_t` has samples of the return, and is averaged
+    over.
     """
     chex.assert_equal_rank([quantiles_tm1, target_t])
     chex.assert_equal_shape_prefix([quantiles_tm1, target_t], target_t.ndim - 1)
-    count = quantiles_tm1.shape[-1]
-    tau = (jnp.arange(count)[:, None] + 0.5) / count
+    if taus is None:
+        taus = (jnp.arange(quantiles_tm1.shape[-1]) + 0.5) / quantiles_tm1.shape[-1]
+    else:
+        chex.assert_equal_shape([quantiles_tm1, taus])
     error = stop_gradient(target_t)[..., None, :] - quantiles_tm1[..., None]
-    return (jnp.abs(tau - (error < 0)) * optax.huber_loss(error, delta=kappa)).mean(-1).sum(-1)
+    weight = jnp.abs(taus[..., None] - (error < 0))
+    return (weight * optax.huber_loss(error, delta=kappa)).mean(-1).sum(-1)
+
+
+def munchausen_bonus(
+    q_tm1: jax.Array, action: jax.Array, temperature: Scalar, floor: Scalar = -1.0
+) -> jax.Array:
+    """`temperature * log(policy)` of the action, at least `floor` (Vieillard et al. 2020).
+
+    The policy is `softmax(q / temperature)`. A share of the bonus is added to the reward.
+    """
+    log_policy = jax.nn.log_softmax(stop_gradient(q_tm1) / temperature)
+    return jnp.maximum(temperature * of_action(log_policy, action), floor)
+
+
+def soft_value(q_target_t: jax.Array, q_selector_t: jax.Array, temperature: Scalar) -> jax.Array:
+    """As `double_q_value`, but a mean under the selector's softmax, with its entropy's worth."""
+    chex.assert_equal_shape_prefix([q_target_t, q_selector_t], q_selector_t.ndim)
+    log_policy = jax.nn.log_softmax(q_selector_t / temperature)
+    if q_target_t.ndim > q_selector_t.ndim:
+        log_policy = log_policy[..., None]
+    worth = q_target_t - temperature * log_policy
+    return (jnp.exp(log_policy) * worth).sum(q_selector_t.ndim - 1)
 
 
 def soft_actor_loss(q_t: jax.Array, log_prob_t: jax.Array, temperature: Scalar) -> jax.Array:

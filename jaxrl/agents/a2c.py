@@ -2,20 +2,16 @@
 
 from functools import partial
 
-import jax
 import optax
 
-from jaxrl.agents.common.minibatches import whole
-from jaxrl.agents.common.objectives import Changes
-from jaxrl.agents.common.on_policy import OnPolicyState
+from jaxrl.agents.common.parts import Parts
 from jaxrl.agents.common.policy_gradients import (
-    ActorCritic,
     PolicyGradientSettings,
+    actor_critic,
     actor_critic_loss,
-    make_actor_critic_parts,
 )
 from jaxrl.core.settings import Config
-from jaxrl.core.types import Agent, Env, Key, Metrics, Rollout
+from jaxrl.core.types import Agent, Env
 from jaxrl.core.values import NonNegative, Size
 
 # TensorFlow's form, behind the published scores: its first steps are far smaller than PyTorch's.
@@ -27,18 +23,8 @@ class A2CSettings(PolicyGradientSettings):
     rollout_length: Size = 5
 
 
-def a2c(settings: A2CSettings, parts: ActorCritic) -> Agent:
-    def update(
-        state: OnPolicyState, rollout: Rollout, key: Key, step: jax.Array
-    ) -> tuple[OnPolicyState, Metrics]:
-        # With lambda = 1 the targets are n-step returns.
-        state, batch = parts.with_advantages(state, rollout, settings.gamma, gae_lambda=1.0)
-        return parts.gradient_step(state, whole(batch), key, step)
-
-    return parts.agent(update)
-
-
-def make(config: Config[A2CSettings], env: Env, changes: Changes) -> Agent:
-    loss = partial(actor_critic_loss, config.agent)
-    parts = make_actor_critic_parts(config, env, changes, RMSPROP, loss, one_step=True)
-    return a2c(config.agent, parts)
+def make(config: Config[A2CSettings], env: Env, parts: Parts) -> Agent:
+    parts = parts.or_else(loss=partial(actor_critic_loss, config.agent))
+    a2c = actor_critic(config, env, parts, lambda: [RMSPROP], one_step=True)
+    # With a lambda of 1 the targets are n-step returns.
+    return a2c.agent(a2c.learn_once, config.agent.gamma, 1.0)

@@ -1,5 +1,6 @@
 """DDPG (Lillicrap et al. 2016). Discrete actions go through a Gumbel-softmax (Lowe et al. 2017)."""
 
+from functools import partial
 from typing import Literal
 
 import jax
@@ -11,13 +12,15 @@ from jaxrl.agents.common.actor_critics import (
     ActorCriticsState,
     make_actor_critics,
 )
-from jaxrl.agents.common.objectives import Changes
-from jaxrl.agents.common.off_policy import Algorithm, Learn, Minibatch, make_off_policy
+from jaxrl.agents.common.minibatches import Minibatch
+from jaxrl.agents.common.off_policy import Algorithm, Learn, every, make_off_policy
+from jaxrl.agents.common.parts import Learner, Parts
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, DiscreteSpec, Env, Explore, Key, Metrics, TimeStep, Tree
 from jaxrl.core.values import Fraction, NonNegative, Size
 from jaxrl.networks.distributions import Categorical
-from jaxrl.networks.model import check_actions
+from jaxrl.networks.network import check_actions
+from jaxrl.replay.buffer import Transitions
 
 LOGIT_PENALTY = 1e-3  # Keeps the softmax from saturating, where it would neither learn nor explore.
 
@@ -45,68 +48,69 @@ class DDPGSettings(ActorCriticsSettings):
         return jnp.where(first[:, None], 0, (1 - self.ou_theta) * noise) + fresh
 
 
-def ddpg(settings: DDPGSettings, parts: ActorCritics, discrete: bool) -> Algorithm:
+def ddpg(settings: DDPGSettings, nets: ActorCritics, discrete: bool) -> Algorithm:
     def learn(
         state: ActorCriticsState, minibatch: Minibatch
     ) -> tuple[ActorCriticsState, Metrics, jax.Array]:
-        batch = minibatch.transitions
-        next_outputs = parts.actor.apply(state.targets["actor"], batch.next_obs)
-        if discrete:
-            actions = jnp.stack([batch.action, next_outputs.argmax(-1)])
-            action, next_action = jax.nn.one_hot(actions, parts.action_size)
-            minibatch = minibatch._replace(transitions=batch._replace(action=action))
-        else:
-            next_action = jnp.tanh(next_outputs)
-        state, metrics, error = parts.fit_critics(state, minibatch, next_action)
+        one_hot = partial(jax.nn.one_hot, num_classes=nets.action_size)
 
-        def loss(actor: Tree) -> tuple[jax.Array, None]:
-            outputs = parts.actor.apply(actor, batch.obs)
-            action = Categorical(outputs).relaxed(minibatch.key) if discrete else jnp.tanh(outputs)
-            q = parts.critics.apply(state.params["critics"], batch.obs, action)
-            return (LOGIT_PENALTY * (outputs**2).mean() if discrete else 0) - q.mean(), None
+        def next_action(obs: Tree, key: Key) -> tuple[jax.Array, float]:
+            outputs = nets.outputs(state.targets["actor"], obs)
+            return one_hot(outputs.argmax(-1)) if discrete else jnp.tanh(outputs), 0.0
+
+        if discrete:
+            batch = minibatch.batch._replace(action=one_hot(minibatch.batch.action))
+            minibatch = minibatch._replace(batch=batch)
+        state, metrics, error = nets.fit_critics(state, minibatch, next_action)
+
+        def loss(learner: Learner, batch: Transitions) -> Metrics:
+            outputs = learner.online(batch.obs)
+            action = Categorical(outputs).relaxed(learner.key) if discrete else jnp.tanh(outputs)
+            penalty = LOGIT_PENALTY * (outputs**2).mean(-1) if discrete else 0
+            return {"loss": penalty - nets.values(state, batch.obs, action).mean(0)}
 
         def improve_actor(carry: Tree) -> tuple[ActorCriticsState, jax.Array]:
-            state, value, _ = parts.gradient_step(carry[0], "actor", loss, minibatch, batch.obs)
-            return state, value * settings.actor_period  # The steps between log 0.
+            state, means = nets.improve_actor(carry[0], minibatch, loss)
+            return state, means["loss"] * settings.actor_period  # The steps between log 0.
 
         skipped = state, jnp.zeros_like(metrics["critic_loss"])
-        state, actor_loss = minibatch.every(settings.actor_period, improve_actor, skipped)
-        return parts.move_targets(state, minibatch), metrics | {"actor_loss": actor_loss}, error
+        state, actor_loss = every(settings.actor_period, minibatch.number, improve_actor, skipped)
+        return nets.move_targets(state, minibatch), metrics | {"actor_loss": actor_loss}, error
 
-    return with_noisy_actor(settings, parts, learn, discrete)
+    return with_noisy_actor(settings, nets, learn, discrete)
 
 
 def with_noisy_actor(
-    settings: DDPGSettings, parts: ActorCritics, learn: Learn, discrete: bool = False
+    settings: DDPGSettings, nets: ActorCritics, learn: Learn, discrete: bool = False
 ) -> Algorithm:
     """An algorithm whose deterministic actor explores with added noise."""
 
     def sample(
         actor: Tree, noise: Tree, timestep: TimeStep, key: Key, step: jax.Array, explore: Explore
-    ) -> tuple[jax.Array, Tree]:
-        outputs = parts.actor.apply(actor, timestep.obs)
+    ) -> tuple[jax.Array, Tree, None]:
+        outputs = nets.outputs(actor, timestep.obs)
         if explore != Explore.TRAINING:
-            return outputs.argmax(-1) if discrete else jnp.tanh(outputs), noise
+            return outputs.argmax(-1) if discrete else jnp.tanh(outputs), noise, None
         noise_key, action_key = jax.random.split(key)
         noise = settings.next_noise(noise, timestep.first, noise_key)
         if discrete:
-            return Categorical(outputs + noise).sample(action_key), noise
-        return jnp.clip(jnp.tanh(outputs) + noise, -1, 1), noise
+            return Categorical(outputs + noise).sample(action_key), noise, None
+        return jnp.clip(jnp.tanh(outputs) + noise, -1, 1), noise, None
 
     return Algorithm(
-        parts.init,
-        parts.policy,
+        nets.init,
+        nets.policy,
         sample,
-        parts.predict,
-        parts.observe,
+        nets.predict,
+        nets.observe,
         learn,
         "noiseless",
-        lambda num_envs: jnp.zeros((num_envs, parts.action_size)),
+        lambda num_envs: jnp.zeros((num_envs, nets.action_size)),
     )
 
 
-def make(config: Config[DDPGSettings], env: Env, changes: Changes) -> Agent:
+def make(config: Config[DDPGSettings], env: Env, parts: Parts) -> Agent:
     check_actions(config, env)
-    parts = make_actor_critics(config, env, changes, critics=1)
-    algorithm = ddpg(config.agent, parts, isinstance(env.action_spec, DiscreteSpec))
-    return make_off_policy(config, env, parts.objective).agent(algorithm)
+    nets = make_actor_critics(config, env, parts, critics=1)
+    algorithm = ddpg(config.agent, nets, isinstance(env.action_spec, DiscreteSpec))
+    return make_off_policy(config, env, parts).agent(algorithm)

@@ -2,23 +2,17 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import optax
 
 from jaxrl import losses
 from jaxrl.agents.common.minibatches import Batch, check_minibatches
-from jaxrl.agents.common.objectives import Changes, Learner
-from jaxrl.agents.common.on_policy import EpochSettings, OnPolicyState, run_epochs
-from jaxrl.agents.common.policy_gradients import (
-    ActorCritic,
-    PolicyGradientSettings,
-    make_actor_critic_parts,
-    total_loss,
-)
+from jaxrl.agents.common.on_policy import EpochSettings
+from jaxrl.agents.common.parts import Learner, Parts
+from jaxrl.agents.common.policy_gradients import PolicyGradientSettings, actor_critic, total_loss
 from jaxrl.core.moments import standardize
 from jaxrl.core.settings import Config
-from jaxrl.core.types import Agent, Env, Key, Metrics, Rollout
+from jaxrl.core.types import Agent, Env, Key, Metrics
 from jaxrl.core.values import Fraction, Positive
 
 
@@ -34,6 +28,7 @@ class PPOSettings(PolicyGradientSettings, EpochSettings):
 
 
 def ppo_loss(settings: PPOSettings, learner: Learner, batch: Batch) -> Metrics:
+    """The loss of `ppo`."""
     outputs = learner.online(batch.obs)
     log_ratio = jnp.where(batch.valid, outputs["policy"].log_prob(batch.action) - batch.log_prob, 0)
     ratio, value = jnp.exp(log_ratio), outputs["value"]
@@ -48,23 +43,13 @@ def ppo_loss(settings: PPOSettings, learner: Learner, batch: Batch) -> Metrics:
     }
 
 
-def ppo(settings: PPOSettings, parts: ActorCritic) -> Agent:
-    def update(
-        state: OnPolicyState, rollout: Rollout, key: Key, step: jax.Array
-    ) -> tuple[OnPolicyState, Metrics]:
-        def gradient_step(
-            state: OnPolicyState, minibatch: Batch, key: Key
-        ) -> tuple[OnPolicyState, Metrics]:
-            advantage = standardize(minibatch.advantage, minibatch.valid)
-            return parts.gradient_step(state, minibatch._replace(advantage=advantage), key, step)
-
-        state, batch = parts.with_advantages(state, rollout, settings.gamma, settings.gae_lambda)
-        return run_epochs(settings, gradient_step, state, batch, key)
-
-    return parts.agent(update)
+def _standardized(batch: Batch, key: Key) -> Batch:
+    return batch._replace(advantage=standardize(batch.advantage, batch.valid))
 
 
-def make(config: Config[PPOSettings], env: Env, changes: Changes) -> Agent:
-    check_minibatches(config, config.agent.num_minibatches)
-    adam, loss = optax.scale_by_adam(eps=1e-5), partial(ppo_loss, config.agent)
-    return ppo(config.agent, make_actor_critic_parts(config, env, changes, adam, loss))
+def make(config: Config[PPOSettings], env: Env, parts: Parts) -> Agent:
+    settings = config.agent
+    check_minibatches(config, settings.num_minibatches)
+    parts = parts.or_else(loss=partial(ppo_loss, settings)).transforming_first(_standardized)
+    ppo = actor_critic(config, env, parts, lambda: [optax.scale_by_adam(eps=1e-5)])
+    return ppo.agent(partial(ppo.learn_in_epochs, settings), settings.gamma, settings.gae_lambda)

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.common.minibatches import whole
-from jaxrl.agents.common.objectives import Changes
-from jaxrl.agents.common.on_policy import OnPolicyState
+from jaxrl.agents.common.minibatches import Batch
+from jaxrl.agents.common.parts import LearnerState, Parts
 from jaxrl.agents.common.policy_gradients import (
     ActorCritic,
     PolicyGradientSettings,
+    actor_critic,
     actor_critic_loss,
-    make_actor_critic_parts,
 )
+from jaxrl.agents.common.wrappers import map_rollout
 from jaxrl.core.errors import InputError
 from jaxrl.core.moments import standardize
 from jaxrl.core.settings import Config
@@ -26,6 +26,7 @@ from jaxrl.core.values import NonNegative, Size
 
 # Few games, whatever they declare, end an episode or score a point in fewer steps.
 SHORTEST_ROLLOUT = 16
+COMPLETE = "complete"  # Of a step whose return ends inside the rollout.
 
 
 class ReinforceSettings(PolicyGradientSettings):
@@ -41,29 +42,29 @@ def ends_ahead(ends_tp1: jax.Array) -> jax.Array:
     return jax.lax.cummax(ends_tp1.astype(jnp.int32), reverse=True) > 0
 
 
-def reinforce(settings: ReinforceSettings, parts: ActorCritic) -> Agent:
-    def update(
-        state: OnPolicyState, rollout: Rollout, key: Key, step: jax.Array
-    ) -> tuple[OnPolicyState, Metrics]:
-        timesteps = rollout.timesteps
+def reinforce(settings: ReinforceSettings, actor: ActorCritic) -> Agent:
+    def mark_ends(_: None, rollout: Rollout, *clock: jax.Array) -> tuple[None, Rollout, Metrics]:
+        steps = rollout.timesteps
         if settings.reward_ends_return:
-            discount = jnp.where(timesteps.reward != 0, 0, timesteps.discount)
-            timesteps = timesteps._replace(discount=discount)
-        rollout = rollout._replace(timesteps=timesteps)
-        state, batch = parts.with_advantages(state, rollout, settings.gamma, gae_lambda=1.0)
+            steps = steps._replace(discount=jnp.where(steps.reward != 0, 0, steps.discount))
+        ends = (steps.last | (steps.discount == 0))[1:] & rollout.valid
+        info = steps.info | {COMPLETE: jnp.pad(rollout.valid & ends_ahead(ends), [(0, 1), (0, 0)])}
+        return None, rollout._replace(timesteps=steps._replace(info=info)), {}
 
-        ends = timesteps.last[1:] | (timesteps.discount[1:] == 0)
-        complete = batch.valid & ends_ahead(ends & batch.valid)
+    def learn(
+        state: LearnerState, batch: Batch, key: Key, step: jax.Array
+    ) -> tuple[LearnerState, Metrics]:
+        complete = batch.info[COMPLETE]
         batch = batch._replace(advantage=standardize(batch.target, complete), valid=complete)
-        learned, metrics = parts.gradient_step(state, whole(batch), key, step)
+        learned, metrics = actor.learn_once(state, batch, key, step)
         # With nothing to learn from, Adam's momentum would still move the weights.
         state = optax.tree.where(complete.any(), learned, state)
         return state, metrics | {"used_fraction": complete.mean()}
 
-    return parts.agent(update)
+    return map_rollout(actor.agent(learn, settings.gamma, 1.0), mark_ends)
 
 
-def make(config: Config[ReinforceSettings], env: Env, changes: Changes) -> Agent:
+def make(config: Config[ReinforceSettings], env: Env, parts: Parts) -> Agent:
     settings = config.agent
     needed = max(SHORTEST_ROLLOUT, 1 if settings.reward_ends_return else env.shortest_episode)
     if settings.rollout_length < needed:
@@ -71,5 +72,5 @@ def make(config: Config[ReinforceSettings], env: Env, changes: Changes) -> Agent
             f"agent.rollout_length = {settings.rollout_length} is too short: REINFORCE learns "
             f"from whole episodes, and on {config.env.id} it needs at least {needed} steps"
         )
-    adam, loss = optax.scale_by_adam(), partial(actor_critic_loss, settings)
-    return reinforce(settings, make_actor_critic_parts(config, env, changes, adam, loss))
+    parts = parts.or_else(loss=partial(actor_critic_loss, settings))
+    return reinforce(settings, actor_critic(config, env, parts, lambda: [optax.scale_by_adam()]))

@@ -5,12 +5,14 @@ import jax.numpy as jnp
 
 from jaxrl.agents import ddpg
 from jaxrl.agents.common.actor_critics import ActorCritics, ActorCriticsState, make_actor_critics
-from jaxrl.agents.common.objectives import Changes
-from jaxrl.agents.common.off_policy import Algorithm, Minibatch, make_off_policy
+from jaxrl.agents.common.minibatches import Minibatch
+from jaxrl.agents.common.off_policy import Algorithm, every, make_off_policy
+from jaxrl.agents.common.parts import Learner, Parts
 from jaxrl.core.settings import Config
-from jaxrl.core.types import Agent, Env, Metrics, Tree
+from jaxrl.core.types import Agent, Env, Key, Metrics, Tree
 from jaxrl.core.values import NonNegative, Size
-from jaxrl.networks.model import check_actions
+from jaxrl.networks.network import check_actions
+from jaxrl.replay.buffer import Transitions
 
 
 class TD3Settings(ddpg.DDPGSettings):
@@ -22,33 +24,31 @@ class TD3Settings(ddpg.DDPGSettings):
     """The bound of that noise."""
 
 
-def td3(settings: TD3Settings, parts: ActorCritics) -> Algorithm:
+def td3(settings: TD3Settings, nets: ActorCritics) -> Algorithm:
     def learn(
         state: ActorCriticsState, minibatch: Minibatch
     ) -> tuple[ActorCriticsState, Metrics, jax.Array]:
-        batch = minibatch.transitions
-        noise = settings.target_noise * jax.random.normal(minibatch.key, batch.action.shape)
-        noise = jnp.clip(noise, -settings.target_noise_clip, settings.target_noise_clip)
-        next_action = jnp.tanh(parts.actor.apply(state.targets["actor"], batch.next_obs))
-        state, metrics, error = parts.fit_critics(
-            state, minibatch, jnp.clip(next_action + noise, -1, 1)
-        )
+        def next_action(obs: Tree, key: Key) -> tuple[jax.Array, float]:
+            action = jnp.tanh(nets.outputs(state.targets["actor"], obs))
+            noise = settings.target_noise * jax.random.normal(key, action.shape)
+            noise = jnp.clip(noise, -settings.target_noise_clip, settings.target_noise_clip)
+            return jnp.clip(action + noise, -1, 1), 0.0
+
+        state, metrics, error = nets.fit_critics(state, minibatch, next_action)
+
+        def loss(learner: Learner, batch: Transitions) -> Metrics:
+            return {"loss": -nets.values(state, batch.obs, jnp.tanh(learner.online(batch.obs)))[0]}
 
         def improve_actor(state: ActorCriticsState) -> ActorCriticsState:
-            def loss(actor: Tree) -> tuple[jax.Array, None]:
-                action = jnp.tanh(parts.actor.apply(actor, batch.obs))
-                q = parts.critics.apply(state.params["critics"], batch.obs, action)
-                return -q[0].mean(), None
+            return nets.improve_actor(state, minibatch, loss)[0]
 
-            return parts.gradient_step(state, "actor", loss, minibatch, batch.obs)[0]
+        state = every(settings.actor_period, minibatch.number, improve_actor, state)
+        return nets.move_targets(state, minibatch), metrics, error
 
-        state = minibatch.every(settings.actor_period, improve_actor, state)
-        return parts.move_targets(state, minibatch), metrics, error
-
-    return ddpg.with_noisy_actor(settings, parts, learn)
+    return ddpg.with_noisy_actor(settings, nets, learn)
 
 
-def make(config: Config[TD3Settings], env: Env, changes: Changes) -> Agent:
+def make(config: Config[TD3Settings], env: Env, parts: Parts) -> Agent:
     check_actions(config, env, discrete=False)
-    parts = make_actor_critics(config, env, changes, critics=2)
-    return make_off_policy(config, env, parts.objective).agent(td3(config.agent, parts))
+    nets = make_actor_critics(config, env, parts, critics=2)
+    return make_off_policy(config, env, parts).agent(td3(config.agent, nets))

@@ -47,7 +47,7 @@ class RunKind(NamedTuple):
     noun: str
     advice: str  # For someone who took it for an agent.
     resolve: Callable[[Any], RunSettings]  # From layers of settings.
-    resume: Callable[[Path, Mapping[str, Any], bool], None]  # (folder, overrides, accept_changes)
+    resume: Callable[[Path, Mapping[str, Any], bool], None]  # (folder, overrides, accept_parts)
 
 
 class Extension(NamedTuple):
@@ -55,7 +55,7 @@ class Extension(NamedTuple):
     settings: Sequence[type[Settings]] = ()
     # (config, opening) -> None where the run does not use it
     load: Callable[[Any, Opening], Hooks | None] | None = None
-    # (make, config, env, changes) -> `make(config, env, changes)`, a built-in algorithm, altered
+    # (make, config, env, parts) -> `make(config, env, changes)`, a built-in algorithm, altered
     wrap_algorithm: Callable[..., Agent] | None = None
     make_env: Callable[[EnvSettings], Env | None] | None = None  # In `jaxrl.make_env`'s place.
     # (a run's settings by dotted key) -> why its episodes must stay out of reports

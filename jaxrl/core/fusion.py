@@ -55,3 +55,8 @@ def anywhere(flag: jax.Array) -> jax.Array:
 
 
 anywhere.def_vmap(lambda size, batched, flags: (anywhere(flags.any()), False))
+
+
+def seldom(due: jax.Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """A costly change of a large state, which `lax.cond` would copy when it is not due."""
+    return lax.fori_loop(0, due.astype(jnp.int32), lambda _, state: change(state), state)

@@ -187,7 +187,7 @@ class Factories(NamedTuple):
     agent: Factory | None = None
     network: Factory | None = None
     optimizer: Factory | None = None
-    wrap_model: Factory | None = None  # An extension's change to each of an agent's models.
+    wrap_network: Factory | None = None  # An extension's change to each of an agent's networks.
 
 
 class Origin(NamedTuple):

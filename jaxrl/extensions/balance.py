@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.common.minibatches import Batch
-from jaxrl.agents.common.objectives import Changes
 from jaxrl.agents.common.optimizers import is_zero
+from jaxrl.agents.common.parts import Parts
+from jaxrl.agents.common.wrappers import map_rollout
 from jaxrl.agents.ppo import PPOSettings
 from jaxrl.core.errors import InputError
 from jaxrl.core.extension import Extension
 from jaxrl.core.settings import Config
-from jaxrl.core.types import Agent, DiscreteSpec, Env, Key, Metrics, Rollout, Tree
+from jaxrl.core.types import Agent, DiscreteSpec, Env, Key, Metrics, Rollout
 from jaxrl.core.values import NonNegative
 
 BONUS = "balance_bonus"
@@ -32,27 +33,23 @@ def rarity(action: jax.Array, valid: jax.Array, num_actions: int) -> jax.Array:
     return -jnp.log(counts / counts.mean())[action]
 
 
-def _add_bonus(batch: Batch) -> Batch:
+def _add_bonus(batch: Batch, key: Key) -> Batch:
     return batch._replace(advantage=batch.advantage + batch.info[BONUS])
 
 
-def _wrap_algorithm(
-    make: Callable[..., Agent], config: Config, env: Env, changes: Changes
-) -> Agent:
+def _wrap_algorithm(make: Callable[..., Agent], config: Config, env: Env, parts: Parts) -> Agent:
     settings, spec = config.agent, env.action_spec
     if not isinstance(settings, BalanceSettings) or is_zero(settings.balance_coef):
-        return make(config, env, changes)
+        return make(config, env, parts)
     if not isinstance(spec, DiscreteSpec):
         raise InputError(f"agent.balance_coef needs discrete actions, unlike {config.env.id}'s")
-    agent = make(config, env, changes.transforming_first(_add_bonus))
 
-    def update(state: Tree, rollout: Rollout, key: Key, step: jax.Array) -> tuple[Tree, Metrics]:
+    def with_bonus(_: None, rollout: Rollout, *clock: jax.Array) -> tuple[None, Rollout, Metrics]:
         bonus = settings.balance_coef * rarity(rollout.extras.sample, rollout.valid, spec.n)
         info = rollout.timesteps.info | {BONUS: jnp.pad(bonus, [(0, 1), (0, 0)])}
-        rollout = rollout._replace(timesteps=rollout.timesteps._replace(info=info))
-        return agent.update(state, rollout, key, step)
+        return None, rollout._replace(timesteps=rollout.timesteps._replace(info=info)), {}
 
-    return agent._replace(update=update)
+    return map_rollout(make(config, env, parts.transforming_first(_add_bonus)), with_bonus)
 
 
 EXTENSION = Extension(settings=[BalanceSettings], wrap_algorithm=_wrap_algorithm)

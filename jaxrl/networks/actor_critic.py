@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxrl.core.settings import Config
 from jaxrl.core.types import ActionSpec, DiscreteSpec, Env, Tree
 from jaxrl.networks.distributions import Categorical, Gaussian
-from jaxrl.networks.model import check_actions, head
-from jaxrl.networks.sequences import Network, Outputs, sequence_network, trunk
+from jaxrl.networks.network import Network, Outputs, build_network, check_actions, linear
+from jaxrl.networks.records import RECORDS
+from jaxrl.networks.trunk import as_steps, trunk
 
 
 class ActorCritic(nn.Module):
@@ -23,39 +24,30 @@ class ActorCritic(nn.Module):
     @nn.compact
     def __call__(self, obs: Tree, first: jax.Array, memory: Tree) -> tuple[Outputs, Tree]:
         x, memory = trunk("actor", self.actor_torso, self.memory, obs, first, memory)
+        x = jax.lax.collapse(x, 2)
         outputs: Outputs = {"features": x} | {
-            name: head(name, size)(x) for name, size in self.heads
+            name: linear(name, size)(x) for name, size in self.heads
         }
         outputs["policy"] = self._policy(x)
         if self.critic_torso is not None:
             x, memory = trunk("critic", self.critic_torso, self.memory, obs, first, memory)
-        outputs["value"] = head("value", 1)(x)[..., 0]
+        outputs["value"] = linear("value", 1)(jax.lax.collapse(x, 2))[..., 0]
         return outputs, memory
 
     def _policy(self, x: jax.Array) -> Categorical | Gaussian:
         # Small weights make the first policy nearly the same in every state.
         if isinstance(self.action_spec, DiscreteSpec):
-            return Categorical(head("policy", self.action_spec.n, 0.01)(x))
+            return Categorical(linear("policy", self.action_spec.n, 0.01)(x))
         size = len(self.action_spec.low)
-        mean = head("policy", size, 0.01)(x)
+        mean = linear("policy", size, 0.01)(x)
         log_std = self.param("log_std", nn.initializers.zeros, (size,))
         return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
-
-
-def make_network(config: Config, env: Env, heads: Mapping[str, int] | None = None) -> Network:
-    """The config's actor-critic for this environment. `heads` adds linear outputs, by size.
-
-    It has `init(key)`, `init_memory(num_envs)`, `observe(params, obs, valid)`, which updates the
-    statistics of the observations, and `apply(params, memory, obs, first) -> outputs, memory`
-    over T steps of B environments. `outputs` has "policy" (with `sample`, `mode`, `log_prob` and
-    `entropy`), "value", "features" and the extra heads.
-    """
-    return make_actor_critic(config, env, heads)
 
 
 def make_actor_critic(
     config: Config, env: Env, heads: Mapping[str, int] | None = None, record: bool = False
 ) -> Network:
+    """With `record`, the outputs include the layers' records."""
     check_actions(config, env)
     settings = config.network
 
@@ -64,4 +56,12 @@ def make_actor_critic(
         more = tuple((heads or {}).items())
         return ActorCritic(torso(), critic_torso, settings.memory, env.action_spec, more)
 
-    return sequence_network(config, env, build, record)
+    network = build_network(config, env, build)
+
+    def recording(
+        params: Tree, memory: Tree, obs: Tree, first: jax.Array, key: Tree = None
+    ) -> Tree:
+        (outputs, memory), records = network.apply(params, memory, obs, first, collect=RECORDS)
+        return outputs | {RECORDS: as_steps(records, first)}, memory
+
+    return network._replace(apply=recording) if record else network

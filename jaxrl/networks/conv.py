@@ -6,6 +6,7 @@ CPU, and with deterministic kernels on a GPU.
 
 from functools import partial
 from itertools import product
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -13,7 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrl.core.errors import InputError
 from jaxrl.core.fusion import unfused
+from jaxrl.networks.layers import spectrally_normalized
 from jaxrl.networks.records import recorded
 
 orthogonal = nn.initializers.orthogonal(np.sqrt(2))
@@ -21,21 +24,31 @@ LAST_CHANNEL_GAIN = 0.5  # Beside differences, which are mostly 0.
 
 
 class Conv(nn.Module):
-    """A square convolution of [N, H, W, C] images or [N, H, W, 3, C] stacks, in their type."""
+    """A square convolution of [N, H, W, C] images or [N, H, W, 3, C] stacks, in their type.
+
+    Its size must be a multiple of its stride. Unlike flax's, it is fast inside a loop on a CPU and
+    with deterministic kernels on a GPU.
+    """
 
     features: int
     size: int
     stride: int = 1
-    padding: int = 0
+    padding: int | Literal["SAME"] = 0
     centered: bool = False  # Sees each pixel less its mean over the channels.
     differences: bool = False  # Sees each channel but the last as the change to the next.
+    kernel_init: nn.initializers.Initializer = orthogonal
+    spectral_norm: bool = False  # Divides the kernel by its largest singular value.
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        if self.size % self.stride:
+            raise InputError(f"Conv: a size of {self.size} is no multiple of its stride")
         frames, x = x.shape[-1], lax.collapse(x, 3)
         shape = (self.size, self.size, x.shape[-1], self.features)
-        kernel = self.param("kernel", orthogonal, shape)
+        kernel = self.param("kernel", self.kernel_init, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        if self.spectral_norm:
+            kernel = spectrally_normalized(kernel)
         if self.centered:  # That is linear, so the kernel can bear it in place of every image.
             by_frame = kernel.reshape(self.size, -1, frames, self.features)
             kernel = (by_frame - by_frame.mean(2, keepdims=True)).reshape(shape)
@@ -44,7 +57,11 @@ class Conv(nn.Module):
             mixing[-1, -1] = LAST_CHANNEL_GAIN
             by_color = np.kron(np.eye(x.shape[-1] // frames), mixing)
             kernel = jnp.einsum("hwmf,mc->hwcf", kernel, by_color.astype(np.float32))
-        x = jnp.pad(x, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
+        if self.padding == "SAME":
+            margins = lax.padtype_to_pads(x.shape[1:3], shape[:2], (self.stride,) * 2, "SAME")
+        else:
+            margins = [(self.padding, self.padding)] * 2
+        x = jnp.pad(x, [(0, 0), *margins, (0, 0)])
         y = patch_conv(x, kernel.astype(x.dtype), self.stride) + bias
         return recorded(self, "output", y.astype(x.dtype))
 

@@ -10,6 +10,8 @@ from jaxrl.core.types import ActionSpec, DiscreteSpec, Key
 
 
 class Categorical(NamedTuple):
+    """A policy over discrete actions."""
+
     logits: jax.Array
 
     def sample(self, key: Key) -> jax.Array:

@@ -1,4 +1,4 @@
-"""Layers whose usual gradient is a scatter, which a deterministic GPU takes one index at a time."""
+"""Layers in a form that has no scatter or loop, which a deterministic GPU is slow at."""
 
 from functools import reduce
 
@@ -6,6 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+POWER_ITERATIONS = 5
 
 
 def max_pool(images: jax.Array, size: int, stride: int) -> jax.Array:
@@ -27,3 +29,13 @@ class Embed(nn.Embed):
     def __call__(self, inputs: jax.Array) -> jax.Array:
         chosen = jax.nn.one_hot(inputs, self.num_embeddings)
         return jnp.matmul(chosen, self.embedding, precision="highest")
+
+
+def spectrally_normalized(weights: jax.Array) -> jax.Array:
+    """Over their largest singular value (Miyato et al. 2018)."""
+    matrix = weights.reshape(-1, weights.shape[-1])  # Of a convolution, a row for each input.
+    fixed, v = lax.stop_gradient(matrix), jnp.ones(matrix.shape[1])
+    for _ in range(POWER_ITERATIONS):
+        v = fixed @ v @ fixed
+        v /= jnp.linalg.norm(v)
+    return weights / jnp.linalg.norm(matrix @ v)

@@ -1,31 +1,56 @@
 """Noisy layers (Fortunato et al. 2018): learned, factorised noise on every dense layer."""
 
+from collections.abc import Collection
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxrl.core.types import Key, Tree
+from jaxrl.core.types import Key, Scalar, Tree
+from jaxrl.networks.network import Network
 
-INITIAL_SCALE = 0.5  # Over the root of a layer's inputs.
+SCALES = "noise_scales"
 
 
-def add_noise_scales(params: Tree) -> Tree:
-    """A model's params, with a scale for each weight and bias of its dense layers."""
+def noisy(network: Network, scale: Scalar, but: Collection[str] = ()) -> Network:
+    """Its weights get a new draw of noise whenever it is applied with a key."""
+
+    def apply(params: Tree, *given: Tree, key: Key | None = None, **options: Any) -> Any:
+        if key is not None:
+            noise_key, key = jax.random.split(key)
+            params = perturb(params, noise_key)
+        return network.apply(params, *given, key=key, **options)
+
+    return network._replace(
+        init=lambda key: add_noise_scales(network.init(key), scale, but),
+        redraw=lambda params, key: add_noise_scales(network.redraw(params, key), scale, but),
+        apply=apply,
+    )
+
+
+def add_noise_scales(params: Tree, scale: Scalar, but: Collection[str] = ()) -> Tree:
+    """A scale for each weight and bias of the dense layers, `but` those with these names."""
     weights, scales = flatten_dict(params["params"], sep="/"), {}
     for path, kernel in weights.items():
-        if path.endswith("/kernel") and kernel.ndim == 2:
-            layer, scale = path.removesuffix("/kernel"), INITIAL_SCALE / len(kernel) ** 0.5
+        layer = path.removesuffix("/kernel")
+        if layer != path and kernel.ndim == 2 and layer.rpartition("/")[2] not in but:
             parts = (part for part in ("kernel", "bias") if f"{layer}/{part}" in weights)
-            scales[layer] = {p: jnp.full_like(weights[f"{layer}/{p}"], scale) for p in parts}
-    return params | {"noise_scales": scales}
+            size = scale / len(kernel) ** 0.5
+            scales[layer] = {p: jnp.full_like(weights[f"{layer}/{p}"], size) for p in parts}
+    return params | {SCALES: scales}
+
+
+def without_noise(params: Tree) -> Tree:
+    return {name: x for name, x in params.items() if name != SCALES}
 
 
 def perturb(params: Tree, key: Key) -> Tree:
     """The params with one draw of their noise. Those without noise scales are unchanged."""
-    if "noise_scales" not in params:
+    if SCALES not in params:
         return params
     weights = flatten_dict(params["params"], sep="/")
-    for index, (layer, scales) in enumerate(sorted(params["noise_scales"].items())):
+    for index, (layer, scales) in enumerate(sorted(params[SCALES].items())):
         inputs, outputs = scales["kernel"].shape
         normal = jax.random.normal(jax.random.fold_in(key, index), (inputs + outputs,))
         # The barrier keeps XLA from drawing these again for each weight of the product.

@@ -1,20 +1,29 @@
-"""A ring of timesteps, from which n-step transitions are drawn by priority.
+"""A ring of timesteps, from which sequences are drawn by priority. A transition is a short one.
 
 A place holds one environment's timestep and the action taken at it; the next step's is `num_envs`
-places on. A place that is no transition has priority 0: a reset row, one of the newest, whose n
+places on. A place where no sequence begins has priority 0: a reset row, one of the newest, whose
 successors are still to come, or one of the oldest, whose earlier frames have been overwritten.
 With every other priority left at 1, replay is uniform.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl import losses
 from jaxrl.core.fusion import unfused
-from jaxrl.core.types import ArraySpec, Key, Rollout, Scalar, Tree
+from jaxrl.core.types import ArraySpec, Key, Rollout, Scalar, TimeStep, Tree
 from jaxrl.replay import frames, sum_tree
+
+
+class Kept(NamedTuple):
+    """What a row may keep from acting, beside the action."""
+
+    memory: Tree  # Before the step.
+    extras: Tree
 
 
 class Rows(NamedTuple):
@@ -28,6 +37,7 @@ class Rows(NamedTuple):
     reward: jax.Array
     discount: jax.Array
     last: jax.Array
+    kept: Kept | None = None
 
 
 class Replay(NamedTuple):
@@ -49,6 +59,9 @@ class Transitions(NamedTuple):
     place: jax.Array  # In the buffer.
     next_action: Any = None  # For an actor's critics: the one whose value they bootstrap from.
     next_bonus: Any = None  # For them too: SAC's reward for entropy there, and otherwise 0.
+    # With a `sequence_length`, the `Rollout` of that many steps that begins at `obs`. Its arrays
+    # lead with time, and it may go on past a reset.
+    sequence: Any = None
 
 
 @dataclass(frozen=True)
@@ -60,18 +73,26 @@ class Buffer:
     num_envs: int
     capacity: int
     n_step: int = 1
+    sequence_length: int = 0
+
+    @property
+    def reach(self) -> int:
+        """How many later rows a place needs."""
+        return max(self.n_step, self.sequence_length)
 
     @property
     def _history(self) -> int:
-        """How many earlier rows an observation needs."""
-        specs = jax.tree.leaves(self.observation_spec)
-        return max(spec.shape[-1] - 1 if spec.stacked else 0 for spec in specs)
+        """How many earlier rows it needs: a stack's frames, and one to tell an episode's start."""
+        stacks = (x.shape[-1] - 1 for x in jax.tree.leaves(self.observation_spec) if x.stacked)
+        return max([int(self.sequence_length > 0), *stacks])
 
     @property
     def size(self) -> int:
-        return (self._history + self.capacity + self.n_step) * self.num_envs
+        return (self._history + self.capacity + self.reach) * self.num_envs
 
-    def init(self) -> Replay:
+    def init(self, kept: Kept | None = None) -> Replay:
+        """`kept` has the shapes of one row's."""
+
         def blank(spec: ArraySpec) -> Tree:
             if not spec.stacked:
                 return jnp.zeros((self.size, *spec.shape), spec.dtype)
@@ -81,28 +102,35 @@ class Buffer:
         obs, action = jax.tree.map(blank, (self.observation_spec, self.action_spec))
         # As reset rows, those that were never written are never drawn.
         last = jnp.ones(self.size, bool)
-        rows = Rows(obs, action, jnp.zeros(self.size), jnp.zeros(self.size), last)
+        kept = jax.tree.map(lambda x: blank(ArraySpec(x.shape, x.dtype)), kept)
+        rows = Rows(obs, action, jnp.zeros(self.size), jnp.zeros(self.size), last, kept)
         return Replay(rows, jnp.zeros((), jnp.int32), sum_tree.empty(self.size), jnp.ones(()))
 
-    def add(self, replay: Replay, rollout: Rollout) -> Replay:
+    def add(self, replay: Replay, rollout: Rollout, kept: Kept | None = None) -> Replay:
         """The rollout must go on from the last one. Its transitions get the highest priority."""
         steps, count = rollout.timesteps, len(rollout.actions) * self.num_envs
-        actions = jnp.concatenate([rollout.actions, rollout.actions[-1:]])  # One is yet unknown.
-        new = Rows(steps.obs, actions, steps.reward, steps.discount, steps.last)
+        # The last timestep is yet to be acted on.
+        actions, kept = jax.tree.map(
+            lambda x: jnp.concatenate([x, x[-1:]]), (rollout.actions, kept)
+        )
+        # The first row's reward is the last rollout's, and stays as a wrapper made it then.
+        new = Rows(steps.obs, actions, steps.reward[1:], steps.discount, steps.last, kept)
         new = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), new)
         obs = jax.tree.map(
             lambda spec, x: frames.unstack(x) if spec.stacked else x, self.observation_spec, new.obs
         )
         written = (replay.newest + jnp.arange(count + self.num_envs, dtype=jnp.int32)) % self.size
         rows = jax.tree.map(
-            lambda ring, x: ring.at[written].set(x.astype(ring.dtype), unique_indices=True),
+            lambda ring, x: ring.at[written[-len(x) :]].set(
+                x.astype(ring.dtype), unique_indices=True
+            ),
             replay.rows,
             new._replace(obs=obs),
         )
 
         # First come the places that are now complete, then the newest, and then the oldest.
-        offsets = jnp.arange(count + (self.n_step + self._history) * self.num_envs)
-        changed = (replay.newest - (self.n_step - 1) * self.num_envs + offsets) % self.size
+        offsets = jnp.arange(count + (self.reach + self._history) * self.num_envs)
+        changed = (replay.newest - (self.reach - 1) * self.num_envs + offsets) % self.size
         values = jnp.where((offsets < count) & ~rows.last[changed], replay.max_priority, 0)
         priorities = sum_tree.assign(replay.priorities, changed, values)
         return Replay(rows, written[count], priorities, replay.max_priority)
@@ -116,32 +144,37 @@ class Buffer:
         self, replay: Replay, place: jax.Array, gamma: Scalar, n: jax.Array | None = None
     ) -> Transitions:
         """With `n`, returns span only that many of the `n_step` steps."""
-        rows = replay.rows
-
-        def walk() -> tuple[jax.Array, jax.Array, jax.Array]:
-            reward, discount, end = jnp.zeros(place.shape), jnp.ones(place.shape), place
-            for index in range(self.n_step):
-                goes_on = ~rows.last[end] & (n is None or index < n)
-                end = (end + goes_on * self.num_envs) % self.size
-                reward += jnp.where(goes_on, discount * rows.reward[end], 0)
-                discount *= jnp.where(goes_on, gamma * rows.discount[end], 1)
-            return reward, discount, end
-
+        rows, short = replay.rows, self.sequence(replay, place, self.n_step)
+        walk = partial(losses.n_step_return, gamma=gamma, n=self.n_step if n is None else n)
         # Fused with a loss, the walk would be taken again for each of the network's outputs.
-        reward, discount, end = unfused(walk) if self.n_step > 1 else walk()
+        timesteps = short.timesteps._replace(obs=None)
+        reward, discount, steps = unfused(walk, timesteps) if self.n_step > 1 else walk(timesteps)
+        obs, next_obs = (self._obs(rows, self._ahead(place, x)) for x in (0, steps))
+        priority, length = sum_tree.weights(replay.priorities, place), self.sequence_length
+        batch = Transitions(obs, short.actions[0], reward, discount, next_obs, priority, place)
+        return batch._replace(sequence=self.sequence(replay, place, length)) if length else batch
 
-        def obs_at(place: jax.Array) -> Tree:
-            def one(spec: ArraySpec, x: Tree) -> jax.Array:
-                return (
-                    frames.restack(x, place, self.num_envs, spec.shape[-1])
-                    if spec.stacked
-                    else x[place]
-                )
+    def sequence(self, replay: Replay, place: jax.Array, length: int) -> Rollout:
+        """That many steps from each place. XLA reads only the parts that are used."""
+        rows, places = replay.rows, self._ahead(place, jnp.arange(length + 1)[:, None])
+        first, paid = (
+            rows.last[self._ahead(places, -1)],
+            (rows.reward[places], rows.discount[places]),
+        )
+        timesteps = TimeStep(self._obs(rows, places), *paid, first, rows.last[places], {})
+        memory, extras = rows.kept or ({}, None)
+        actions, extras = jax.tree.map(lambda x: x[places[:-1]], (rows.action, extras))
+        return Rollout(timesteps, actions, extras, jax.tree.map(lambda x: x[place], memory))
 
-            return jax.tree.map(one, self.observation_spec, rows.obs)
+    def _ahead(self, place: jax.Array, steps: int | jax.Array) -> jax.Array:
+        return (place + steps * self.num_envs) % self.size
 
-        action, priority = rows.action[place], sum_tree.weights(replay.priorities, place)
-        return Transitions(obs_at(place), action, reward, discount, obs_at(end), priority, place)
+    def _obs(self, rows: Rows, place: jax.Array) -> Tree:
+        def one(spec: ArraySpec, x: Tree) -> jax.Array:
+            depth = spec.shape[-1] if spec.stacked else 0
+            return frames.restack(x, place, self.num_envs, depth) if depth else x[place]
+
+        return jax.tree.map(one, self.observation_spec, rows.obs)
 
 
 def reprioritize(replay: Replay, batch: Transitions, priority: jax.Array) -> Replay:

@@ -11,6 +11,8 @@ Stored = dict[str, Any]
 
 def settings(stored: Stored, format: int) -> Stored:
     """Dotted keys, with those added that give the run the behaviour that it had."""
+    if stored.get("agent.temperature") and "agent.longest_hold" in stored:
+        stored = {"agent.temperature_floor": 1.0} | stored
     if format > 1:
         return stored
     had = recipe(stored)

@@ -20,6 +20,7 @@ OPTIMIZER_KEYS = {
     "critic_learning_rate",
     "critic_weight_decay",
     "learning_rate",
+    "rmsprop_epsilon",
     "temperature_learning_rate",
     "warmup_steps",
     "weight_decay",

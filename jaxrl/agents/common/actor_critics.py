@@ -1,24 +1,24 @@
 """What DDPG, TD3 and SAC share: an actor, critics of its actions, and slow copies of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from jaxrl import losses
-from jaxrl.agents.common.objectives import Changes, Learner, Objective
-from jaxrl.agents.common.off_policy import Minibatch, ReplaySettings
-from jaxrl.agents.common.optimizers import Optimizer, kernels, make_optimizer
-from jaxrl.core import collectives
+from jaxrl.agents.common.learning import Learning
+from jaxrl.agents.common.minibatches import Minibatch
+from jaxrl.agents.common.off_policy import ReplaySettings, every
+from jaxrl.agents.common.optimizers import kernels, make_optimizer
+from jaxrl.agents.common.parts import Learner, LearnerState, Loss, Parts
 from jaxrl.core.settings import Config
 from jaxrl.core.types import DiscreteSpec, Env, Key, Metrics, Scalar, TimeStep, Tree
 from jaxrl.core.values import NonNegative, OptionalNonNegative
-from jaxrl.networks.control import make_actor, make_critics
-from jaxrl.networks.model import Model, with_features
+from jaxrl.networks.control import critics_first, make_actor, make_critics
+from jaxrl.networks.network import apply_to_rows, with_features
 from jaxrl.replay.buffer import Transitions
 
 
@@ -40,7 +40,7 @@ class ActorCriticsState(NamedTuple):
 
 
 def critic_loss(learner: Learner, batch: Transitions) -> Metrics:
-    """Every critic moves towards the lowest of their targets' values."""
+    """The critics' loss in `ddpg`, `td3` and `sac`. Each moves towards the lowest target."""
     q_t = learner.target(batch.next_obs, batch.next_action).min(0)
     target = losses.td_target(batch.reward, batch.discount, q_t + batch.next_bonus)
     q_tm1 = learner.online(batch.obs, batch.action)
@@ -52,94 +52,95 @@ def critic_loss(learner: Learner, batch: Transitions) -> Metrics:
 class ActorCritics:
     settings: ActorCriticsSettings
     action_size: int
-    actor: Model
-    critics: Model
-    optimizers: dict[str, Optimizer]  # By the part's name.
-    objective: Objective  # Of the critics.
+    actor: Learning
+    critics: Learning
 
-    def init(
-        self, key: Key, targets: tuple[str, ...] = ("actor", "critics"), **more: Tree
-    ) -> ActorCriticsState:
+    def init(self, key: Key, targets: tuple[str, ...] = ("actor", "critics")) -> ActorCriticsState:
         actor_key, critics_key = jax.random.split(key)
-        params = {"actor": self.actor.init(actor_key), "critics": self.critics.init(critics_key)}
-        params |= more
-        optimizers = {name: self.optimizers[name].init(x) for name, x in params.items()}
-        followers = {name: params[name] for name in targets}
-        return ActorCriticsState(params, followers, optimizers, self.objective.initial_state)
+        states = {"actor": self.actor.init(actor_key), "critics": self.critics.init(critics_key)}
+        return ActorCriticsState(
+            {name: x.params for name, x in states.items()},
+            {name: states[name].params for name in targets},
+            {name: x.optimizer for name, x in states.items()},
+            states["critics"].loss_state,
+        )
 
     def policy(self, state: ActorCriticsState) -> Tree:
         return state.params["actor"]
 
+    def outputs(self, actor: Tree, obs: Tree) -> jax.Array:
+        return apply_to_rows(self.actor.network, actor, obs)
+
+    def values(self, state: ActorCriticsState, obs: Tree, action: jax.Array) -> jax.Array:
+        return apply_to_rows(self.critics.network, state.params["critics"], obs, action)
+
     def predict(self, actor: Tree, memory: Tree, timestep: TimeStep) -> dict[str, jax.Array]:
-        return {"features": with_features(self.actor, actor, timestep.obs)[1]}
+        return {"features": with_features(self.actor.network, actor, {}, timestep)[1]}
 
     def observe(self, state: ActorCriticsState, obs: Tree, valid: jax.Array) -> ActorCriticsState:
-        def all_observe(parts: dict[str, Tree]) -> dict[str, Tree]:
-            models = parts.keys() & {"actor", "critics"}
-            return parts | {name: self.actor.observe(parts[name], obs, valid) for name in models}
-
-        return state._replace(params=all_observe(state.params), targets=all_observe(state.targets))
-
-    def gradient_step(
-        self,
-        state: ActorCriticsState,
-        name: str,
-        loss: Callable[[Tree], Tree],
-        minibatch: Minibatch,
-        *inputs: Tree,
-    ) -> tuple[ActorCriticsState, jax.Array, Tree]:
-        """For one part, on a function of its params that gives a loss and anything else.
-
-        A part that is a network is given with the `inputs` that the loss applies it to.
-        """
-        old, (key, _) = state.params[name], minibatch.spare_keys()
-        model = {"actor": self.actor, "critics": self.critics}.get(name)
-        (value, more), grads = jax.value_and_grad(
-            lambda params: loss(model.learning(params, key) if model else params), has_aux=True
-        )(old)
-        step = self.optimizers[name].step
-        new, optimizer = step(old, state.optimizers[name], grads, minibatch.step, value)
-        params = state.params | {name: model.after_step(old, new, key, *inputs) if model else new}
-        state = state._replace(params=params, optimizers=state.optimizers | {name: optimizer})
-        return state, value, more
+        for name, learning in (("actor", self.actor), ("critics", self.critics)):
+            state = _with_part(state, name, learning.observe(_part(state, name), obs, valid))
+        return state
 
     def fit_critics(
         self,
         state: ActorCriticsState,
         minibatch: Minibatch,
-        next_action: jax.Array,
-        bonus: Scalar = 0.0,
-    ) -> tuple[ActorCriticsState, Metrics, jax.Array]:
-        batch = minibatch.transitions._replace(next_action=next_action, next_bonus=bonus)
-        detached, target = (partial(self.critics.apply, x["critics"]) for x in state[:2])
+        next_action: Callable[[Tree, Key], tuple[jax.Array, Scalar]],
+    ) -> tuple[ActorCriticsState, Metrics, Any]:
+        """`next_action(next_obs, key)` gives the action to bootstrap from, and a bonus for it."""
 
-        def loss(critics: Tree) -> tuple[jax.Array, Tree]:
-            online, key = partial(self.critics.apply, critics), minibatch.spare_keys()[1]
-            params = {name: critics[name] for name in state.params["critics"]}
-            learner = Learner(
-                online, detached, target, params, state.loss_state, key, minibatch.step
-            )
-            return minibatch._replace(transitions=batch).loss(self.objective, learner)
+        def loss(learner: Learner, batch: Transitions) -> Metrics:
+            action_key, key = jax.random.split(learner.key)
+            action, bonus = next_action(batch.next_obs, action_key)
+            batch = batch._replace(next_action=action, next_bonus=bonus)
+            return self.critics.parts.loss(learner._replace(key=key), batch)
 
-        inputs = batch.obs, batch.action
-        learned, _, (means, error) = self.gradient_step(state, "critics", loss, minibatch, *inputs)
-        loss_state = self.objective.update_state(state.loss_state, collectives.mean(means))
+        step = _by(self.critics, loss).gradient_step
+        critics, means, error = step(_part(state, "critics"), minibatch, minibatch.batch.action)
         means["critic_loss"] = means.pop("loss")
-        return learned._replace(loss_state=loss_state), means, error
+        return _with_part(state, "critics", critics), means, error
+
+    def improve_actor(
+        self, state: ActorCriticsState, minibatch: Minibatch, loss: Loss
+    ) -> tuple[ActorCriticsState, Metrics]:
+        """Priorities correct the critics' targets, and leave the actor's loss unweighted."""
+        key, weight = jax.random.fold_in(minibatch.key, 3), jnp.ones_like(minibatch.weight)
+        minibatch = minibatch._replace(key=key, weight=weight)
+        actor, means, _ = _by(self.actor, loss).gradient_step(_part(state, "actor"), minibatch)
+        return _with_part(state, "actor", actor), means
 
     def move_targets(self, state: ActorCriticsState, minibatch: Minibatch) -> ActorCriticsState:
         def move(targets: dict[str, Tree]) -> Tree:
             followed = {name: state.params[name] for name in targets}
             return optax.incremental_update(followed, targets, self.settings.tau)
 
-        targets = minibatch.every(self.settings.target_period, move, state.targets)
-        return state._replace(targets=targets)
+        period = self.settings.target_period
+        return state._replace(targets=every(period, minibatch.number, move, state.targets))
+
+
+def _by(learning: Learning, loss: Loss) -> Learning:
+    return replace(learning, parts=learning.parts._replace(loss=loss))
+
+
+def _part(state: ActorCriticsState, name: str) -> LearnerState:
+    own = state.params[name], state.optimizers[name]
+    return LearnerState(*own, state.loss_state, state.targets.get(name))
+
+
+def _with_part(state: ActorCriticsState, name: str, part: LearnerState) -> ActorCriticsState:
+    return ActorCriticsState(
+        state.params | {name: part.params},
+        state.targets | ({name: part.target} if part.target else {}),
+        state.optimizers | {name: part.optimizer},
+        part.loss_state,
+    )
 
 
 def make_actor_critics(
     config: Config[ActorCriticsSettings],
     env: Env,
-    changes: Changes,
+    parts: Parts,
     critics: int,
     outputs_per_action: int = 1,
 ) -> ActorCritics:
@@ -149,14 +150,14 @@ def make_actor_critics(
     def penalised() -> list[optax.GradientTransformation]:
         return [optax.add_decayed_weights(settings.critic_weight_decay, kernels), adam]
 
+    parts = parts.or_else(network=make_critics(config, env, critics, size), loss=critic_loss)
+    actor = Parts(network=make_actor(config, env, outputs_per_action * size))
     return ActorCritics(
         settings,
         size,
-        make_actor(config, env, outputs_per_action * size),
-        make_critics(config, env, critics, size),
-        {
-            "actor": make_optimizer(config, lambda: [adam]),
-            "critics": make_optimizer(config, penalised, lambda: settings.critic_learning_rate),
-        },
-        changes.objective(critic_loss),
+        Learning(actor, make_optimizer(config, lambda: [adam])),
+        Learning(
+            parts._replace(network=critics_first(parts.network)),
+            make_optimizer(config, penalised, lambda: settings.critic_learning_rate),
+        ),
     )

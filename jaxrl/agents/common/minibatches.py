@@ -14,8 +14,8 @@ from jaxrl.core.types import Key, Rollout, Tree
 class Batch(NamedTuple):
     """Transitions of a rollout, for an on-policy loss. Arrays lead with [T, B].
 
-    With a memory they are B sequences of T steps. Without, T is 1 and their order is random.
-    The fields that only a policy has are None for `pqn`.
+    With a memory, and for `impala`, they are B sequences of T steps. Otherwise T is 1 and their
+    order is random. The fields that only a policy has are None for `pqn`.
     """
 
     obs: Tree
@@ -31,6 +31,19 @@ class Batch(NamedTuple):
     records: Tree = None  # Layers' outputs from acting, which A2C reuses.
     old_policy: Any = None  # The distribution that took the action.
     info: Tree = None  # What the environment gave beside `obs`.
+    discount: Any = None  # After the action: 0 at a termination, and otherwise 1.
+    final_value: Any = None  # In sequences, of the observation after the last step, as [1, B].
+
+
+class Minibatch(NamedTuple):
+    """All that one gradient step is given."""
+
+    batch: Any  # A `Batch`, or `Transitions`.
+    valid: jax.Array  # The transitions that count.
+    weight: jax.Array  # Of each one's loss.
+    key: Key
+    step: jax.Array
+    number: jax.Array  # Gradient steps so far, as if learning began at step 0. Unbatched.
 
 
 def batch_of(rollout: Rollout, **fields: Any) -> Batch:
@@ -43,7 +56,8 @@ def batch_of(rollout: Rollout, **fields: Any) -> Batch:
         reward=timesteps.reward[1:],
         valid=rollout.valid,
         memory=jax.tree.map(lambda x: x[None], rollout.memory),
-        info=info,
+        info=info | fields.pop("info", {}),
+        discount=timesteps.discount[1:],
         **fields,
     )
 
@@ -57,7 +71,7 @@ def as_sequences(batch: Batch) -> Batch:
     """Makes every transition a sequence of its own, unless a memory ties it to those before."""
     if jax.tree.leaves(batch.memory):
         return batch
-    return jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), batch)
+    return jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), batch._replace(final_value=None))
 
 
 def whole(batch: Batch) -> Batch:
@@ -69,11 +83,11 @@ def take(batch: Batch, sequences: jax.Array) -> Batch:
     return jax.tree.map(lambda x: x[: len(batch.valid)], taken)
 
 
-def check_minibatches(config: Config, count: int) -> None:
-    if config.network.memory == "none":
-        whole, name = config.steps_per_update, "env.num_envs x agent.rollout_length"
+def check_minibatches(config: Config, count: int, in_sequences: bool = False) -> None:
+    if in_sequences or config.network.memory != "none":
+        whole, name = config.env.num_envs, "env.num_envs, since it learns from whole sequences"
     else:
-        whole, name = config.env.num_envs, "env.num_envs, since a memory needs whole sequences"
+        whole, name = config.steps_per_update, "env.num_envs x agent.rollout_length"
     if whole % count:
         raise InputError(f"agent.num_minibatches = {count} should divide {whole} ({name})")
 

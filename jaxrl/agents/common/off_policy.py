@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrl.agents.common.objectives import Learner, Objective
+from jaxrl.agents.common.minibatches import Minibatch
 from jaxrl.agents.common.optimizers import OptimizerSettings, progress
-from jaxrl.core import collectives
+from jaxrl.agents.common.parts import Parts
 from jaxrl.core.errors import InputError
 from jaxrl.core.fusion import either
 from jaxrl.core.settings import Config
@@ -32,7 +32,8 @@ from jaxrl.core.types import (
 )
 from jaxrl.core.values import Fraction, Index, Size, Unrolled
 from jaxrl.networks.distributions import to_action, uniform_sample
-from jaxrl.replay.buffer import Buffer, Replay, Transitions, importance_weights, reprioritize
+from jaxrl.networks.network import blank_observations
+from jaxrl.replay.buffer import Buffer, Kept, Replay, importance_weights, reprioritize
 
 LEAST_ERROR = 1e-6  # So that every transition can be drawn again.
 
@@ -59,10 +60,13 @@ class ReplaySettings(OptimizerSettings):
     priority_exponent: Fraction = 0.5
     """A priority is the error's size to this power."""
     beta_start: Fraction = 0.4
-    """The exponent of the importance weights at first. It rises to 1 at total_steps."""
+    """The exponent of the importance weights at first."""
+    beta_end: Fraction = 1.0
+    """That exponent at total_steps."""
 
     def unused_keys(self) -> dict[str, str]:
-        priorities = () if self.prioritized else ("agent.priority_exponent", "agent.beta_start")
+        keys = ("agent.priority_exponent", "agent.beta_start", "agent.beta_end")
+        priorities = () if self.prioritized else keys
         unused = dict.fromkeys(("network.shared", "network.memory"), "agent.name")
         return super().unused_keys() | unused | dict.fromkeys(priorities, "agent.prioritized")
 
@@ -75,33 +79,15 @@ class ReplaySettings(OptimizerSettings):
         return self.gamma, None
 
 
-class Minibatch(NamedTuple):
-    """All that one gradient step is given."""
-
-    transitions: Transitions
-    weight: jax.Array  # Of each transition's loss.
-    key: Key
-    step: jax.Array
-    number: jax.Array  # Gradient steps so far, as if learning began at step 0. Unbatched.
-
-    def every(self, period: int, change: Callable[[Tree], Tree], state: Tree) -> Tree:
-        if period == 1:
-            return change(state)
-        return either(self.number % period == 0, lambda: change(state), lambda: state)
-
-    def loss(self, objective: Objective, learner: Learner) -> tuple[jax.Array, Tree]:
-        """The weighted mean loss; and beside it, the terms' means and each transition's error."""
-        terms = objective.terms(learner, self.transitions, self.weight.shape)
-        error, loss = terms.pop("error", terms["loss"]), (self.weight * terms["loss"]).mean()
-        return loss, (jax.tree.map(jnp.mean, terms) | {"loss": loss}, error)
-
-    def spare_keys(self) -> tuple[Key, Key]:
-        """For dropout and for the loss. An algorithm may split `key` in up to three for itself."""
-        return jax.random.fold_in(self.key, 3), jax.random.fold_in(self.key, 4)
+def every(period: int, number: jax.Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """Changes the state at one gradient step in that many."""
+    if period == 1:
+        return change(state)
+    return either(number % period == 0, lambda: change(state), lambda: state)
 
 
 # (state, minibatch) -> (state, metrics, each transition's error)
-Learn = Callable[[Tree, Minibatch], tuple[Tree, Metrics, jax.Array]]
+Learn = Callable[[Tree, Minibatch], tuple[Tree, Metrics, Any]]
 
 
 class Algorithm(NamedTuple):
@@ -109,8 +95,8 @@ class Algorithm(NamedTuple):
 
     init: Callable[[Key], Tree]
     policy: Callable[[Tree], Tree]
-    # (policy, memory, timestep, key, step, explore) -> (sample, memory)
-    sample: Callable[[Tree, Tree, TimeStep, Key, jax.Array, Explore], tuple[jax.Array, Tree]]
+    # (policy, memory, timestep, key, step, explore) -> (sample, memory, what replay keeps of it)
+    sample: Callable[..., tuple[jax.Array, Tree, Kept | None]]
     predict: Callable[[Tree, Tree, TimeStep], dict[str, jax.Array]]
     # (state, obs, valid) -> state whose input statistics include these rows
     observe: Callable[[Tree, Tree, jax.Array], Tree]
@@ -136,7 +122,7 @@ class OffPolicy:
     buffer: Buffer
     action_spec: ActionSpec
     total_steps: int
-    objective: Objective
+    parts: Parts
 
     @property
     def _steps_per_update(self) -> int:
@@ -144,8 +130,8 @@ class OffPolicy:
 
     @property
     def _starts(self) -> int:
-        """Before n steps of each environment there is no transition to draw."""
-        return max(self.settings.learning_starts, self.settings.n_step * self.buffer.num_envs)
+        """Before then there is no whole sequence to draw."""
+        return max(self.settings.learning_starts, self.buffer.reach * self.buffer.num_envs)
 
     @property
     def _warm_up(self) -> int:
@@ -153,7 +139,7 @@ class OffPolicy:
 
     def agent(self, algorithm: Algorithm) -> Agent:
         return Agent(
-            lambda key: OffPolicyState(algorithm.init(key), self.buffer.init()),
+            partial(self._init, algorithm),
             lambda state: algorithm.policy(state.learner),
             algorithm.init_memory,
             partial(self._act, algorithm),
@@ -162,6 +148,19 @@ class OffPolicy:
             algorithm.predict,
             self._warm_up,
         )
+
+    def _init(self, algorithm: Algorithm, key: Key) -> OffPolicyState:
+        learner = algorithm.init(key)
+
+        def kept_of_one_row() -> Kept | None:
+            obs, no = blank_observations(self.buffer.observation_spec, (1,)), jnp.zeros(1, bool)
+            timestep = TimeStep(obs, jnp.zeros(1), jnp.ones(1), no, no, {})
+            seen = algorithm.policy(learner), algorithm.init_memory(1), timestep
+            kept = algorithm.sample(*seen, key, jnp.int32(0), Explore.TRAINING)[2]
+            return jax.tree.map(lambda x: x[0], kept)
+
+        kept = jax.eval_shape(kept_of_one_row) if self.buffer.sequence_length else None
+        return OffPolicyState(learner, self.buffer.init(kept))
 
     def _act(
         self,
@@ -172,18 +171,12 @@ class OffPolicy:
         key: Key,
         step: jax.Array,
         explore: Explore,
-    ) -> tuple[jax.Array, Tree, jax.Array]:
-        def chosen() -> tuple[jax.Array, Tree]:
-            return algorithm.sample(policy, memory, timestep, key, step, explore)
-
-        def random() -> tuple[jax.Array, Tree]:
-            return uniform_sample(key, len(timestep.first), self.action_spec), memory
-
-        training = explore == Explore.TRAINING
-        sample, next_memory = (
-            either(step < float(self._starts), random, chosen) if training else chosen()
-        )
-        return to_action(sample, self.action_spec), next_memory, sample
+    ) -> tuple[jax.Array, Tree, Tree]:
+        sample, memory, kept = algorithm.sample(policy, memory, timestep, key, step, explore)
+        if explore == Explore.TRAINING:
+            random = uniform_sample(key, len(timestep.first), self.action_spec)
+            sample = jnp.where(step < float(self._starts), random, sample)
+        return to_action(sample, self.action_spec), memory, (sample, kept) if kept else sample
 
     def _update(
         self,
@@ -194,11 +187,13 @@ class OffPolicy:
         step: jax.Array,
     ) -> tuple[OffPolicyState, Metrics]:
         settings = self.settings
-        replay = self.buffer.add(state.replay, rollout._replace(actions=rollout.extras))
+        samples, kept = rollout.extras if state.replay.rows.kept else (rollout.extras, None)
+        replay = self.buffer.add(state.replay, rollout._replace(actions=samples), kept)
         seen = jax.tree.map(lambda x: x[:-1], rollout.timesteps.obs)
         learner = algorithm.observe(state.learner, seen, rollout.valid)
         done = (step // self._steps_per_update).astype(jnp.uint32) * settings.gradient_steps
-        beta = 1 - (1 - settings.beta_start) * (1 - progress(step, self.total_steps))
+        rise = (settings.beta_end - settings.beta_start) * progress(step, self.total_steps)
+        beta = settings.beta_start + rise
 
         # The rows stay out of the carry, where a vmapped loop would copy them at each step.
         @jax.jit
@@ -209,15 +204,13 @@ class OffPolicy:
                 whole, draw_key, settings.batch_size, *settings.returns_at(step)
             )
             weight = importance_weights(batch.priority, beta if settings.prioritized else 0)
-            shown = self.objective.transform(batch, jax.random.fold_in(draw_key, 1))
-            if split := self.objective.may_split(state.learner):
-                shown, weight = collectives.own_part((shown, weight))
-                learn_key = collectives.own_key(learn_key)
-            minibatch = Minibatch(shown, weight, learn_key, step, done + index)
+            shown = self.parts.transform(batch, jax.random.fold_in(draw_key, 1))
+            valid = jnp.ones(settings.batch_size, bool)
+            minibatch = Minibatch(shown, valid, weight, learn_key, step, done + index)
             learner, metrics, error = algorithm.learn(state.learner, minibatch)
             if not settings.prioritized:
                 return OffPolicyState(learner, state.replay), metrics
-            size = jnp.abs(collectives.joined(error) if split else error) + LEAST_ERROR
+            size = jnp.abs(error) + LEAST_ERROR
             priorities = reprioritize(state.replay, batch, size**settings.priority_exponent)
             return OffPolicyState(learner, priorities), metrics
 
@@ -231,10 +224,10 @@ class OffPolicy:
         count = steps if ready is True else jnp.uint32(ready) * steps
         state, metrics = lax.fori_loop(np.uint32(0), count, accumulate, (state, zeros))
         state = state._replace(replay=state.replay._replace(rows=replay.rows))
-        return state, collectives.mean(metrics)
+        return state, metrics
 
 
-def make_off_policy(config: Config[ReplaySettings], env: Env, objective: Objective) -> OffPolicy:
+def make_off_policy(config: Config[ReplaySettings], env: Env, parts: Parts) -> OffPolicy:
     settings, num_envs = config.agent, config.env.num_envs
     if settings.buffer_size < config.steps_per_update:
         raise InputError(
@@ -242,5 +235,6 @@ def make_off_policy(config: Config[ReplaySettings], env: Env, objective: Objecti
             f"{config.steps_per_update} steps (env.num_envs x agent.rollout_length)"
         )
     action, capacity = one_action(env.action_spec), -(-settings.buffer_size // num_envs)
-    buffer = Buffer(env.observation_spec, action, num_envs, capacity, settings.n_step)
-    return OffPolicy(settings, buffer, env.action_spec, config.total_steps, objective)
+    lengths = settings.n_step, parts.sequence_length
+    buffer = Buffer(env.observation_spec, action, num_envs, capacity, *lengths)
+    return OffPolicy(settings, buffer, env.action_spec, config.total_steps, parts)

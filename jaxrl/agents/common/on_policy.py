@@ -1,21 +1,29 @@
-"""What every agent without replay shares: gradient steps on a rollout, or on its minibatches."""
+"""What every agent without replay shares: targets for a rollout, and gradient steps on it."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from jaxrl.agents.common.micro_batches import mean_gradient
-from jaxrl.agents.common.minibatches import Batch, acted_on, as_sequences, shuffled, take
-from jaxrl.agents.common.objectives import Learner, Objective
-from jaxrl.agents.common.optimizers import Optimizer, OptimizerSettings
+from jaxrl.agents.common.learning import Learning
+from jaxrl.agents.common.minibatches import (
+    Batch,
+    Minibatch,
+    acted_on,
+    as_sequences,
+    batch_of,
+    shuffled,
+    take,
+    whole,
+)
+from jaxrl.agents.common.optimizers import OptimizerSettings
+from jaxrl.agents.common.parts import LearnerState
+from jaxrl.core.errors import InputError
 from jaxrl.core.types import Key, Metrics, Rollout, Tree
 from jaxrl.core.values import Size
-from jaxrl.networks import Network, Outputs, apply_to_timestep
-from jaxrl.networks.records import with_records
+from jaxrl.networks import Outputs, apply_to_timestep
 
 
 class EpochSettings(OptimizerSettings):
@@ -25,87 +33,72 @@ class EpochSettings(OptimizerSettings):
     """Gradient steps in each pass."""
 
 
-class OnPolicyState(NamedTuple):
-    params: Tree
-    optimizer: optax.OptState
-    loss_state: Tree = None
+@dataclass(frozen=True)
+class OnPolicy(Learning):
+    """An agent's extras have its `memory` after each step, and the `outputs` that it `keeps`."""
 
-
-# (state, minibatch, key) -> (state, metrics)
-GradientStep = Callable[[OnPolicyState, Batch, Key], tuple[OnPolicyState, Metrics]]
-
-
-class OnPolicy(NamedTuple):
-    network: Network
-    optimizer: Optimizer
-    objective: Objective
-
-    def init(self, key: Key) -> OnPolicyState:
-        params = self.network.init(key)
-        return OnPolicyState(params, self.optimizer.init(params), self.objective.initial_state)
+    def keeps(self, outputs: Outputs) -> Outputs | None:
+        """For the user's targets."""
+        kept = {name: x for name, x in outputs.items() if name != "features"}
+        return kept if self.parts.targets else None
 
     def final_outputs(self, params: Tree, rollout: Rollout) -> Outputs:
         """For the rollout's last observation, which was not acted on."""
         memory, final = jax.tree.map(lambda x: x[-1], (rollout.extras.memory, rollout.timesteps))
         return apply_to_timestep(self.network, params, memory, final)[0]
 
-    def observe(self, state: OnPolicyState, rollout: Rollout) -> OnPolicyState:
-        """Adds the rollout to the statistics of the observations."""
-        params = self.network.observe(state.params, rollout.timesteps.obs, acted_on(rollout))
-        return state._replace(params=params)
+    def prepare(
+        self, state: LearnerState, rollout: Rollout, final: Outputs, **fields: Any
+    ) -> tuple[LearnerState, Batch]:
+        """The state once it has seen the rollout's observations, and the rollout as a batch."""
+        if self.parts.targets:
+            acted = rollout.extras.outputs, self.keeps(final)
+            outputs = jax.tree.map(lambda xs, x: jnp.concatenate([xs, x[None]]), *acted)
+            given = dict(self.parts.targets(state.params, rollout, outputs))
+            if odd := [k for k, x in given.items() if jnp.shape(x)[:2] != rollout.valid.shape]:
+                raise InputError(f"targets: {odd[0]!r} should lead with {rollout.valid.shape}")
+            fields |= {name: given.pop(name) for name in ("advantage", "target") if name in given}
+            fields["info"] = given
+        state = self.observe(state, rollout.timesteps.obs, acted_on(rollout))
+        return state, batch_of(rollout, **fields)
 
-    def gradient_step(
-        self, state: OnPolicyState, batch: Batch, key: Key, step: jax.Array
-    ) -> tuple[OnPolicyState, Metrics]:
-        transform_key, loss_key, statistics_key = jax.random.split(key, 3)
-        batch = self.objective.transform(batch, transform_key)
-        terms = partial(self._terms, state, step)
-        split = self.objective.may_split(state.params)
-        grads, means = mean_gradient(terms, state.params, batch, loss_key, split)
-        params, optimizer = self.optimizer.step(*state[:2], grads, step, means["loss"])
-        inputs = batch.obs, batch.first, _first_memory(batch)
-        params = self.network.after_step(state.params, params, statistics_key, *inputs)
-        loss_state = self.objective.update_state(state.loss_state, means)
-        return OnPolicyState(params, optimizer, loss_state), means | self.optimizer.metrics(step)
+    def learn_once(
+        self, state: LearnerState, batch: Batch, key: Key, step: jax.Array
+    ) -> tuple[LearnerState, Metrics]:
+        return self._step(state, whole(batch), key, step, _updates(step, batch))
 
-    def _terms(
-        self, state: OnPolicyState, step: jax.Array, params: Tree, batch: Batch, key: Key
-    ) -> Metrics:
-        def apply(params: Tree, obs: Tree) -> Outputs:
-            return self.network.apply(params, _first_memory(batch), obs, batch.first)[0]
+    def learn_in_epochs(
+        self,
+        settings: EpochSettings,
+        state: LearnerState,
+        batch: Batch,
+        key: Key,
+        step: jax.Array,
+        arrange: Callable[[Batch], Batch] = as_sequences,
+    ) -> tuple[LearnerState, Metrics]:
+        """A step on each minibatch of each epoch, and the means of their metrics."""
+        batch = arrange(batch)
+        order = shuffled(batch, key, settings.epochs, settings.num_minibatches)
+        # The shuffles have used up the key's first `epochs` children.
+        keys = jax.random.split(jax.random.fold_in(key, settings.epochs), len(order))
+        numbers = _updates(step, batch) * len(order) + jnp.arange(len(order), dtype=jnp.uint32)
+        state, metrics = jax.lax.scan(
+            lambda state, x: self._step(state, take(batch, x[0]), x[1], step, x[2]),
+            state,
+            (order, keys, numbers),
+        )
+        return state, jax.tree.map(jnp.mean, metrics)
 
-        dropout_key, key = jax.random.split(key)
-        learning = self.network.learning(params, dropout_key)
-        outputs = apply(with_records(learning, batch.records), batch.obs)
-
-        def online(obs: Tree) -> Outputs:
-            """A loss and an extra loss share one pass."""
-            return outputs if obs is batch.obs else apply(learning, obs)
-
-        detached = partial(apply, state.params)
-        learner = Learner(online, detached, detached, params, state.loss_state, key, step)
-        return self.objective.terms(learner, batch, batch.valid.shape)
+    def _step(
+        self, state: LearnerState, batch: Batch, key: Key, step: jax.Array, number: jax.Array
+    ) -> tuple[LearnerState, Metrics]:
+        transform_key, key = jax.random.split(key)
+        batch = self.parts.transform(batch, transform_key)
+        weight = jnp.ones(batch.valid.shape, jnp.float32)
+        minibatch = Minibatch(batch, batch.valid, weight, key, step, number)
+        state, means, _ = self.gradient_step(state, minibatch)
+        return state, means | self.optimizer.metrics(step)
 
 
-def _first_memory(batch: Batch) -> Tree:
-    return jax.tree.map(lambda x: x[0], batch.memory)
-
-
-def run_epochs(
-    settings: EpochSettings,
-    gradient_step: GradientStep,
-    state: OnPolicyState,
-    batch: Batch,
-    key: Key,
-) -> tuple[OnPolicyState, Metrics]:
-    """Takes the step on each minibatch of each epoch, and averages its metrics."""
-    batch = as_sequences(batch)
-    order = shuffled(batch, key, settings.epochs, settings.num_minibatches)
-    # The shuffles have used up the key's first `epochs` children.
-    keys = jax.random.split(jax.random.fold_in(key, settings.epochs), len(order))
-    state, metrics = jax.lax.scan(
-        lambda state, drawn: gradient_step(state, take(batch, drawn[0]), drawn[1]),
-        state,
-        (order, keys),
-    )
-    return state, jax.tree.map(jnp.mean, metrics)
+def _updates(step: jax.Array, batch: Batch) -> jax.Array:
+    return jnp.uint32(step // batch.valid.size)

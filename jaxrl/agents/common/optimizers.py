@@ -46,6 +46,9 @@ class OptimizerSettings(AgentSettings):
     def first_learning_step(self) -> int:
         return 0
 
+    def first_annealed_step(self, total_steps: int) -> int:
+        return 0
+
 
 class Optimizer(NamedTuple):
     """With a schedule, the transformation gives a direction. Without, it gives the whole change."""
@@ -144,8 +147,13 @@ def _users_optimizer(config: Config) -> optax.GradientTransformation:
 
 def _schedule(config: Config[OptimizerSettings], rate: Scalar) -> Schedule:
     settings = config.agent
-    steps = config.total_steps if settings.anneal_learning_rate else None
-    falling = annealed(rate, steps, settings.anneal_schedule, settings.anneal_to)
+    begins = settings.first_annealed_step(config.total_steps)
+    steps = config.total_steps - begins if settings.anneal_learning_rate else None
+    curve = annealed(rate, steps, settings.anneal_schedule, settings.anneal_to)
+
+    def falling(step: jax.Array) -> jax.Array:
+        return curve(jnp.maximum(step - float(begins), 0))
+
     if not settings.warmup_steps:
         return falling
     # An update is given the step at which its rollout began, and the first should learn too.

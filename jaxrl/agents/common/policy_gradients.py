@@ -1,4 +1,4 @@
-"""What PPO, A2C and REINFORCE share: acting, advantages, and the sum of their three losses."""
+"""What the policy-gradient agents share: acting, advantages, and the sum of their three losses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import losses
-from jaxrl.agents.common.minibatches import Batch, batch_of
-from jaxrl.agents.common.objectives import Changes, ExtraLoss, Learner, Loss
-from jaxrl.agents.common.on_policy import OnPolicy, OnPolicyState
+from jaxrl.agents.common.minibatches import Batch
+from jaxrl.agents.common.on_policy import OnPolicy
 from jaxrl.agents.common.optimizers import OptimizerSettings, make_optimizer
+from jaxrl.agents.common.parts import ExtraLoss, Learner, LearnerState, Loss, Parts
 from jaxrl.core.moments import explained_variance
 from jaxrl.core.settings import Config
 from jaxrl.core.types import (
@@ -30,7 +30,7 @@ from jaxrl.core.types import (
     Tree,
 )
 from jaxrl.core.values import NonNegative, OptionalPositive
-from jaxrl.networks import Network, Outputs, apply_to_timestep
+from jaxrl.networks import Outputs, apply_to_timestep
 from jaxrl.networks.actor_critic import make_actor_critic
 from jaxrl.networks.distributions import to_action
 from jaxrl.networks.records import RECORDS
@@ -55,6 +55,7 @@ class Extras(NamedTuple):
     memory: Tree  # After the step: the last one values the rollout's final observation.
     records: Tree
     policy: Any = None
+    outputs: Any = None
 
 
 def total_loss(
@@ -69,6 +70,7 @@ def total_loss(
 
 
 def actor_critic_loss(settings: PolicyGradientSettings, learner: Learner, batch: Batch) -> Metrics:
+    """The loss of `a2c` and `reinforce`."""
     outputs = learner.online(batch.obs)
     log_prob = outputs["policy"].log_prob(batch.action)
     policy_loss = losses.policy_gradient_loss(log_prob, batch.advantage)
@@ -77,44 +79,56 @@ def actor_critic_loss(settings: PolicyGradientSettings, learner: Learner, batch:
 
 
 @dataclass(frozen=True)
-class ActorCritic:
+class ActorCritic(OnPolicy):
     """The parts of a policy-gradient agent that do not depend on its algorithm."""
 
-    on_policy: OnPolicy
     action_spec: ActionSpec
-    keep_old_policy: bool
     greedy_evaluation: bool
 
-    def agent(self, update: Callable[..., tuple[OnPolicyState, Metrics]]) -> Agent:
-        init, init_memory = self.on_policy.init, self.on_policy.network.init_memory
-        agent = Agent(init, lambda x: x.params, init_memory, self.act, update, predict=self.predict)
-        return agent._replace(evaluation="greedy") if self.greedy_evaluation else agent
+    def agent(self, learn: Callable[..., tuple[LearnerState, Metrics]], *ahead: Scalar) -> Agent:
+        """`learn(state, batch, key, step)` gets advantages by GAE, with a gamma and a lambda."""
+
+        def update(
+            state: LearnerState, rollout: Rollout, key: Key, step: jax.Array
+        ) -> tuple[LearnerState, Metrics]:
+            state, batch = self._with_advantages(state, rollout, *ahead)
+            state, metrics = learn(state, batch, key, step)
+            explained = explained_variance(batch.value, batch.target, batch.valid)
+            return state, metrics | {"explained_variance": explained}
+
+        evaluation = "greedy" if self.greedy_evaluation else "sampled"
+        init, init_memory = self.init, self.network.init_memory
+        return Agent(
+            init, lambda x: x.params, init_memory, self.act, update, evaluation, self.predict
+        )
 
     def act(
         self, params: Tree, memory: Tree, timestep: TimeStep, key: Key, step: Any, explore: Explore
     ) -> tuple[jax.Array, Tree, Extras]:
-        outputs, memory = apply_to_timestep(self.on_policy.network, params, memory, timestep)
+        noise_key = jax.random.fold_in(key, 1) if explore else None
+        outputs, memory = apply_to_timestep(self.network, params, memory, timestep, noise_key)
         policy, value, records = outputs["policy"], outputs["value"], outputs.get(RECORDS) or None
         sampled = explore == Explore.TRAINING if self.greedy_evaluation else explore
         sample = policy.sample(key) if sampled else policy.mode()
-        kept = policy if self.keep_old_policy else None
-        extras = Extras(sample, policy.log_prob(sample), value, memory, records, kept)
+        kept = policy if self.parts.keep_old_policy else None, self.keeps(outputs)
+        extras = Extras(sample, policy.log_prob(sample), value, memory, records, *kept)
         return to_action(sample, self.action_spec), memory, extras
 
     def predict(self, params: Tree, memory: Tree, timestep: TimeStep) -> dict[str, jax.Array]:
-        outputs, _ = apply_to_timestep(self.on_policy.network, params, memory, timestep)
+        outputs, _ = apply_to_timestep(self.network, params, memory, timestep)
         outputs.pop(RECORDS, None)
         return outputs.pop("policy")._asdict() | outputs
 
-    def with_advantages(
-        self, state: OnPolicyState, rollout: Rollout, gamma: Scalar, gae_lambda: Scalar
-    ) -> tuple[OnPolicyState, Batch]:
-        """The rollout as a batch, and the state once it has seen the rollout's observations."""
-        extras, final = rollout.extras, self.on_policy.final_outputs(state.params, rollout)
+    def _with_advantages(
+        self, state: LearnerState, rollout: Rollout, gamma: Scalar, gae_lambda: Scalar
+    ) -> tuple[LearnerState, Batch]:
+        extras, final = rollout.extras, self.final_outputs(state.params, rollout)
         values = jnp.concatenate([extras.value, final["value"][None]])
         advantage = losses.gae(rollout.timesteps, values, gamma, gae_lambda)
-        batch = batch_of(
+        return self.prepare(
+            state,
             rollout,
+            final,
             action=extras.sample,
             log_prob=extras.log_prob,
             value=extras.value,
@@ -122,37 +136,24 @@ class ActorCritic:
             target=advantage + extras.value,
             records=extras.records,
             old_policy=extras.policy,
+            final_value=values[-1:],
         )
-        return self.on_policy.observe(state, rollout), batch
-
-    def gradient_step(
-        self, state: OnPolicyState, batch: Batch, key: Key, step: jax.Array
-    ) -> tuple[OnPolicyState, Metrics]:
-        state, metrics = self.on_policy.gradient_step(state, batch, key, step)
-        explained = explained_variance(batch.value, batch.target, batch.valid)
-        return state, metrics | {"explained_variance": explained}
 
 
-def make_actor_critic_parts(
+def actor_critic(
     config: Config[PolicyGradientSettings],
     env: Env,
-    changes: Changes,
-    transformation: optax.GradientTransformation,
-    loss: Loss,
+    parts: Parts,
+    direction: Callable[[], list[optax.GradientTransformation]],
     one_step: bool = False,
 ) -> ActorCritic:
     """`one_step` says that the only gradient is taken at the weights that acted."""
-    reuse = one_step and not changes.by_plugin and _can_reuse_acting(config)
-    network = changes.network or make_actor_critic(config, env, record=reuse)
-    if not isinstance(network, Network):  # Any object with the four documented functions will do.
-        network = Network(network.init, network.init_memory, network.apply, network.observe)
-    objective = changes.objective(loss)
-    if changes.extra_loss:
-        objective = objective._replace(loss=partial(_plus, objective.loss, changes.extra_loss))
-    on_policy = OnPolicy(network, make_optimizer(config, lambda: [transformation]), objective)
-    return ActorCritic(
-        on_policy, env.action_spec, changes.keep_old_policy, config.agent.greedy_evaluation
-    )
+    reuse = one_step and not parts.by_plugin and _can_reuse_acting(config)
+    parts = parts.or_else(network=make_actor_critic(config, env, record=reuse))
+    if parts.extra_loss:
+        parts = parts._replace(loss=partial(_plus, parts.loss, parts.extra_loss))
+    optimizer = make_optimizer(config, direction)
+    return ActorCritic(parts, optimizer, env.action_spec, config.agent.greedy_evaluation)
 
 
 def _plus(loss: Loss, extra_loss: ExtraLoss, learner: Learner, batch: Batch) -> Metrics:

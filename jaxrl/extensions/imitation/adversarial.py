@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxrl.agents.common.wrappers import map_rollout
 from jaxrl.core.moments import moments, standardize
-from jaxrl.core.types import Agent, DiscreteSpec, Env, Key, Metrics, Rollout, Tree, weights
+from jaxrl.core.types import Agent, DiscreteSpec, Env, Key, Metrics, Rollout, Tree
 from jaxrl.extensions.imitation.settings import ImitationSettings
-from jaxrl.extensions.offline.adversary import Critic, CriticState
+from jaxrl.extensions.offline.adversary import Critic
 from jaxrl.extensions.offline.networks.dense import Dense
 from jaxrl.networks.inputs import scale
 
@@ -22,16 +23,6 @@ class Moves(NamedTuple):
     obs: Tree  # Of a stack, only the newest frame, as in a dataset.
     action: jax.Array
     ended: jax.Array
-
-
-class ImitationState(NamedTuple):
-    inner: Tree
-    critic: CriticState
-    expert: jax.Array
-
-    @property
-    def params(self) -> Tree:
-        return weights(self.inner)
 
 
 def imitate(agent: Agent, settings: ImitationSettings, env: Env, given: Moves | None) -> Agent:
@@ -57,18 +48,12 @@ def imitate(agent: Agent, settings: ImitationSettings, env: Env, given: Moves | 
         parts = [*map(scale, jax.tree.leaves(moves.obs)), action, moves.ended]
         return jnp.concatenate([x.reshape(moves.ended.size, -1) for x in parts], 1, jnp.float32)
 
-    def init(key: Key) -> ImitationState:
-        key, critic_key = jax.random.split(key)
+    def init(key: Key) -> dict[str, Tree]:
         expert = jnp.zeros((EXPERT_ROWS, size)) if given is None else as_rows(given)
-        return ImitationState(
-            agent.init(key), critic.start(network.init(critic_key, expert[0])), expert
-        )
+        return {"critic": critic.start(network.init(key, expert[0])), "expert": expert}
 
-    def update(
-        state: ImitationState, rollout: Rollout, key: Key, step: jax.Array
-    ) -> tuple[ImitationState, Metrics]:
+    def judge(state: Tree, rollout: Rollout, key: Key, step: Tree) -> tuple[Tree, Rollout, Metrics]:
         timesteps, valid = rollout.timesteps, rollout.valid
-        critic_key, key = jax.random.split(key)
         obs = jax.tree.map(
             lambda leaf, x: x[:-1, ..., -1] if leaf.stacked else x[:-1],
             env.observation_spec,
@@ -76,20 +61,19 @@ def imitate(agent: Agent, settings: ImitationSettings, env: Env, given: Moves | 
         )
         ended = timesteps.discount[1:] == 0
         own = as_rows(Moves(obs, rollout.actions, ended))
-        _, mean, variance = moments(state.expert, jnp.ones(EXPERT_ROWS, bool))
-        expert, own = ((x - mean) * jax.lax.rsqrt(variance + 0.01) for x in (state.expert, own))
+        _, mean, variance = moments(state["expert"], jnp.ones(EXPERT_ROWS, bool))
+        expert, own = ((x - mean) * jax.lax.rsqrt(variance + 0.01) for x in (state["expert"], own))
 
         def draw(key: Key) -> tuple[jax.Array, jax.Array]:
             keys, shares = jax.random.split(key), valid.ravel() / jnp.maximum(valid.sum(), 1)
             real = jax.random.choice(keys[0], expert, (BATCH,))
             return real, jax.random.choice(keys[1], own, (BATCH,), p=shares)
 
-        judge, metrics = critic.learn(state.critic, draw, critic_key, settings.critic_steps)
-        reward = standardize(critic.score(judge.params, own).reshape(valid.shape), valid)
+        learned, metrics = critic.learn(state["critic"], draw, key, settings.critic_steps)
+        reward = standardize(critic.score(learned.params, own).reshape(valid.shape), valid)
         reward *= jnp.where(ended, 1, 1 / ENDING_STEPS)
         hidden = timesteps._replace(reward=jnp.pad(reward, [(1, 0), (0, 0)]), info={})
-        inner, more = agent.update(state.inner, rollout._replace(timesteps=hidden), key, step)
         metrics = {f"imitation/{name}": value for name, value in metrics.items()}
-        return ImitationState(inner, judge, state.expert), more | metrics
+        return state | {"critic": learned}, rollout._replace(timesteps=hidden), metrics
 
-    return agent._replace(init=init, policy=lambda state: agent.policy(state.inner), update=update)
+    return map_rollout(agent, judge, init)

@@ -8,29 +8,12 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.core.types import Key, Metrics, Scalar, Tree
-
-POWER_ITERATIONS = 5
+from jaxrl.networks.layers import spectrally_normalized
 
 
 class CriticState(NamedTuple):
     params: Tree
     optimizer: optax.OptState
-
-
-def spectrally_normalized(params: Tree) -> Tree:
-    """Each matrix over its largest singular value (Miyato et al. 2018)."""
-
-    def normalize(weights: jax.Array) -> jax.Array:
-        if weights.ndim < 2:
-            return weights
-        matrix = weights.reshape(-1, weights.shape[-1])  # Of a convolution, a row for each input.
-        fixed, v = jax.lax.stop_gradient(matrix), jnp.ones(matrix.shape[1])
-        for _ in range(POWER_ITERATIONS):
-            v = fixed @ v @ fixed
-            v /= jnp.linalg.norm(v)
-        return weights / jnp.linalg.norm(matrix @ v)
-
-    return jax.tree.map(normalize, params)
 
 
 class Critic(NamedTuple):
@@ -48,7 +31,9 @@ class Critic(NamedTuple):
         return CriticState(params, self.optimizer.init(params))
 
     def score(self, params: Tree, x: jax.Array) -> jax.Array:
-        return self.apply(spectrally_normalized(params) if self.spectral_norm else params, x)
+        if self.spectral_norm:
+            params = jax.tree.map(lambda w: spectrally_normalized(w) if w.ndim > 1 else w, params)
+        return self.apply(params, x)
 
     def loss(
         self, params: Tree, real: jax.Array, fake: jax.Array, key: Key

@@ -36,9 +36,9 @@ class FreezeSettings(NetworkSettings):
 
 
 def starting_from(config: Config, first_weights: Tree) -> Config:
-    """A copy whose models begin with those layers that fit, and freeze as its settings say."""
+    """A copy whose networks begin with those layers that fit, and freeze as its settings say."""
     freeze = isinstance(config.network, FreezeSettings) and config.network.freeze_torso
-    return config.with_factories(wrap_model=partial(transferred, first_weights, freeze))
+    return config.with_factories(wrap_network=partial(transferred, first_weights, freeze))
 
 
 def _load(config: TransferConfig, opening: Opening) -> Hooks | None:

@@ -1,4 +1,4 @@
-"""Starting a model from another run's layers, and holding its torso still."""
+"""Starting a network from another run's layers, and holding its torso still."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Tree
-from jaxrl.networks.model import BATCH_STATS, SEEN, Model
+from jaxrl.networks.network import BATCH_STATS, SEEN, Network
 
 STATISTICS = (SEEN, BATCH_STATS)
 ACTING_TORSOS = ("torso", "actor_torso")
@@ -19,10 +19,12 @@ KINDS = (
 
 
 def adopt(params: Tree, weights: Tree) -> Tree:
-    """A model's params, with each layer that fits taken from an agent's weights."""
-    models = list(_models(weights))
-    theirs = {name: layer for model in models for name, layer in model["params"].items()}
-    statistics = {name: x for model in models for name, x in model.get(BATCH_STATS, {}).items()}
+    """A network's params, with each layer that fits taken from an agent's weights."""
+    networks = list(_networks(weights))
+    theirs = {name: layer for network in networks for name, layer in network["params"].items()}
+    statistics = {
+        name: x for network in networks for name, x in network.get(BATCH_STATS, {}).items()
+    }
     layers, running = dict(params["params"]), dict(params.get(BATCH_STATS, {}))
     for name, layer in layers.items():
         names = [name, *next((kind for kind in KINDS if name in kind), ())]
@@ -33,22 +35,22 @@ def adopt(params: Tree, weights: Tree) -> Tree:
                 running[name] = statistics[fitting[0]]
         elif name in ACTING_TORSOS:
             raise InputError("init_from: that run's torso has other shapes; are its observations?")
-    if SEEN in params and models:
-        if _shapes(models[0][SEEN]) != _shapes(params[SEEN]):
+    if SEEN in params and networks:
+        if _shapes(networks[0][SEEN]) != _shapes(params[SEEN]):
             raise InputError("init_from: that run normalises observations of another shape")
-        params = params | {SEEN: models[0][SEEN]}
+        params = params | {SEEN: networks[0][SEEN]}
     return params | {"params": layers} | ({BATCH_STATS: running} if running else {})
 
 
-def transferred(first_weights: Tree, freeze: bool, model: Model) -> Model:
+def transferred(first_weights: Tree, freeze: bool, network: Network) -> Network:
     """`first_weights` is None where a checkpoint will give them."""
     if first_weights is not None:
-        init = model.init
-        model = model._replace(init=lambda key: adopt(init(key), first_weights))
-    return _frozen(model) if freeze else model
+        init = network.init
+        network = network._replace(init=lambda key: adopt(init(key), first_weights))
+    return _frozen(network) if freeze else network
 
 
-def _frozen(model: Model) -> Model:
+def _frozen(network: Network) -> Network:
     """A critic's own torso goes on learning. No statistics change, and no weight decay applies."""
 
     def with_torsos(params: Tree, source: Tree) -> Tree:
@@ -58,23 +60,24 @@ def _frozen(model: Model) -> Model:
     def after_step(old: Tree, new: Tree, *batch: Tree) -> Tree:
         return with_torsos(new, old) | {name: old[name] for name in STATISTICS if name in old}
 
-    return model._replace(
-        apply=lambda params, *given, **more: model.apply(
+    return network._replace(
+        apply=lambda params, *given, **more: network.apply(
             with_torsos(params, params), *given, **more
         ),
         observe=lambda params, obs, valid: params,
         learning=lambda params, key: params,
         after_step=after_step,
+        redraw=lambda params, key: after_step(params, network.redraw(params, key)),
     )
 
 
-def _models(weights: Tree) -> Iterator[Tree]:
+def _networks(weights: Tree) -> Iterator[Tree]:
     if isinstance(weights, Mapping):
         if "params" in weights:
             yield weights
         else:
             for part in weights.values():
-                yield from _models(part)
+                yield from _networks(part)
 
 
 def _shapes(tree: Tree) -> Tree:

@@ -30,8 +30,8 @@ from jaxrl.extensions.offline.models.supervised import (
     total,
     unbroken,
 )
-from jaxrl.extensions.offline.networks.probe import Readout
-from jaxrl.networks.model import model_of
+from jaxrl.extensions.offline.networks.probe import make_readout
+from jaxrl.networks import apply_to_rows
 
 BATCH, QUICK_ROWS, SURVEYED_ROWS = 128, 2_048, 8_192
 PIXELS_PER_OUTPUT = 30
@@ -75,7 +75,7 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         raise InputError(f"a probe knows the state of {' and '.join(READERS)}, not {facts.game}")
     assert config.network
     reader, torso = READERS[facts.game], registry.factory(config, "network")
-    model = model_of(config.network, torso, _observation(facts), lambda new: Readout(new(), 4))
+    network = make_readout(config.network, torso, _observation(facts), 4)
 
     def unpack(batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The stack that an agent saw at a window's end, the places then, and which count."""
@@ -84,10 +84,10 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         return obs, places, visible & unbroken(batch).all(1)[:, None]
 
     def init(key: Key) -> Tree:
-        return model.init(key) | {"usual": jnp.zeros(len(PLACES))}
+        return network.init(key) | {"usual": jnp.zeros(len(PLACES))}
 
     def survey(params: Tree, examples: Examples) -> Tree:
-        observe, sums = jax.jit(model.observe), np.zeros((len(PLACES), 2))
+        observe, sums = jax.jit(network.observe), np.zeros((len(PLACES), 2))
         for batch in examples.sweep(facts.stack, BATCH, SURVEYED_ROWS):
             obs, places, counted = unpack(batch)
             params = observe(params, obs[None], counted.any(1)[None])
@@ -95,7 +95,7 @@ def make(config: FitConfig, facts: DatasetSpec) -> Fitter:
         return params | {"usual": jnp.float32(sums[:, 0] / np.maximum(sums[:, 1], 1))}
 
     def locate(params: Tree, obs: jax.Array) -> jax.Array:
-        return params["usual"] + PIXELS_PER_OUTPUT * model.apply(params, obs)
+        return params["usual"] + PIXELS_PER_OUTPUT * apply_to_rows(network, params, obs)
 
     def loss(params: Tree, batch: Batch, key: Key) -> tuple[Metrics, Tree]:
         obs, places, counted = unpack(batch)

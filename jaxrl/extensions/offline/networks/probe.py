@@ -1,17 +1,13 @@
 """A linear readout from a torso, which has the name that an agent's torso has."""
 
-import flax.linen as nn
-import jax
-
+from jaxrl.core.settings import Factory, NetworkSettings
 from jaxrl.core.types import Tree
-from jaxrl.networks.encoding import encode
-from jaxrl.networks.model import head
+from jaxrl.networks.network import Network, linear, network_of
+from jaxrl.networks.trunk import Headed, flat
 
 
-class Readout(nn.Module):
-    torso: nn.Module
-    size: int
+def make_readout(settings: NetworkSettings, torso: Factory, spec: Tree, size: int) -> Network:
+    def head(x: Tree) -> Tree:
+        return linear("readout", size, 0.01)(flat(x))
 
-    @nn.compact
-    def __call__(self, obs: Tree) -> jax.Array:
-        return head("readout", self.size, 0.01)(encode(self.torso, obs))
+    return network_of(settings, torso, spec, lambda new: Headed(new(), "none", head))
