@@ -58,5 +58,13 @@ anywhere.def_vmap(lambda size, batched, flags: (anywhere(flags.any()), False))
 
 
 def seldom(due: jax.Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
-    """A costly change of a large state, which `lax.cond` would copy when it is not due."""
-    return lax.fori_loop(0, due.astype(jnp.int32), lambda _, state: change(state), state)
+    """A costly change of a large state.
+
+    A `cond` alone would copy the state when it is not due. From a loop alone, XLA would lift
+    whatever does not depend on the state, and compute it every time.
+    """
+
+    def once(index: jax.Array, state: Tree) -> Tree:
+        return lax.cond(index == 0, change, lambda same: same, state)
+
+    return lax.fori_loop(0, due.astype(jnp.int32), once, state)

@@ -4,7 +4,7 @@ XLA's gradients of `lax.conv` are far slower than a matmul of the same size: ins
 CPU, and with deterministic kernels on a GPU.
 """
 
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from typing import Literal
 
@@ -62,8 +62,23 @@ class Conv(nn.Module):
         else:
             margins = [(self.padding, self.padding)] * 2
         x = jnp.pad(x, [(0, 0), *margins, (0, 0)])
-        y = patch_conv(x, kernel.astype(x.dtype), self.stride) + bias
+        tiles = (self.size // self.stride) ** 2
+        narrow = self.stride > 1 and tiles * self.features <= self.stride**2 * x.shape[-1]
+        y = (_tile_conv if narrow else patch_conv)(x, kernel.astype(x.dtype), self.stride) + bias
         return recorded(self, "output", y.astype(x.dtype))
+
+
+def _tile_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """As `patch_conv`, for few filters: it overlaps the small products, and not the large inputs."""
+    tiles, (n, height, width, _) = len(kernel) // stride, x.shape
+    rows, columns = height // stride, width // stride
+    x = x[:, : rows * stride, : columns * stride].reshape(n, rows, stride, columns, -1)
+    x = x.swapaxes(2, 3).reshape(n * rows * columns, -1)
+    by_tile = kernel.reshape(tiles, stride, tiles, -1, kernel.shape[-1]).transpose(1, 3, 0, 2, 4)
+    y = _product(x, by_tile.reshape(x.shape[1], -1)).reshape(n, rows, columns, -1)
+    shares = zip(product(range(tiles), repeat=2), jnp.split(y, tiles**2, -1), strict=True)
+    rows, columns = rows - tiles + 1, columns - tiles + 1
+    return reduce(jnp.add, (y[:, i : i + rows, j : j + columns] for (i, j), y in shares))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

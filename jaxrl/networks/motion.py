@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import Field
 
+from jaxrl.core.fusion import unfused
 from jaxrl.core.registry import Component, components
 from jaxrl.core.settings import NetworkSettings
 from jaxrl.core.types import Tree
@@ -18,7 +19,9 @@ from jaxrl.networks.torsos import Mlp
 
 POOLED_GAIN = 3.0  # So that a few pooled features count for as much as a whole map.
 CONTRAST = 255 / 48  # A sprite then differs from its background by 1 or 2.
-HE = nn.initializers.he_normal()  # No QR, which a reset would have to repeat.
+HE = nn.initializers.variance_scaling(
+    2, "fan_in", "normal"
+)  # No QR, which a reset would have to repeat.
 Filters = Annotated[tuple[Size, ...], AS_LIST, Field(min_length=2, max_length=4)]
 
 
@@ -104,7 +107,9 @@ class Sharp(nn.Module):
 
 
 def _pooled(module: nn.Module, x: jax.Array) -> jax.Array:
-    return nn.relu((x + module.param("place_bias", nn.initializers.zeros, x.shape[1:])).max((1, 2)))
+    x += module.param("place_bias", nn.initializers.zeros, x.shape[1:])
+    # Fused with the next layer's product, the maximum is many times slower.
+    return unfused(lambda x: nn.relu(x.max((1, 2))), x)
 
 
 def _normalized(x: jax.Array) -> jax.Array:
