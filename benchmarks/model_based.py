@@ -28,7 +28,7 @@ import jaxrl
 from jaxrl.core.types import ActionSpec, Key, Tree
 from jaxrl.envs.native.games import Game, batch_of
 from jaxrl.networks.distributions import uniform_sample
-from jaxrl.networks.torsos import Mlp
+from jaxrl.parts import Mlp
 
 EMULATORS = 8
 STARTS = 40_000  # Episodes in the model begin in the newest so many real states.

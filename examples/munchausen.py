@@ -27,10 +27,10 @@ def make(config: jaxrl.Config[Settings], env: jaxrl.Env) -> jaxrl.Agent:
         raise ValueError("munchausen takes neither agent.atoms nor agent.double")
 
     def loss(learner: jaxrl.Learner, batch: jaxrl.Transitions) -> dict[str, jax.Array]:
-        log_policy = jax.nn.log_softmax(learner.target(batch.obs) / tau)
-        bonus = (tau * losses.of_action(log_policy, batch.action)).clip(settings.least_bonus, 0)
-        soft_value = tau * jax.nn.logsumexp(learner.target(batch.next_obs) / tau, -1)
-        target = losses.td_target(batch.reward + settings.alpha * bonus, batch.discount, soft_value)
+        q_tm1, q_t = learner.target(batch.obs), learner.target(batch.next_obs)
+        bonus = losses.munchausen_bonus(q_tm1, batch.action, tau, settings.least_bonus)
+        value_t = losses.soft_value(q_t, q_t, tau)
+        target = losses.td_target(batch.reward + settings.alpha * bonus, batch.discount, value_t)
         q = losses.of_action(learner.online(batch.obs), batch.action)
         return {"loss": optax.huber_loss(q, target), "error": target - q, "q": q, "bonus": bonus}
 

@@ -9,7 +9,7 @@ from jaxrl.agents.common.minibatches import Batch
 from jaxrl.agents.common.parts import Learner, LearnerState
 from jaxrl.agents.dqn import DQNSettings
 from jaxrl.agents.ppo import PPOSettings
-from jaxrl.api import load_policy, make_env, make_train, make_trainer, resume, run
+from jaxrl.api import load_policy, make_env, make_train, make_trainer, resume, run, to_table
 from jaxrl.config import load_config
 from jaxrl.core.registry import register
 from jaxrl.core.settings import AgentSettings, Config, EnvSettings, NetworkSettings
@@ -26,8 +26,7 @@ from jaxrl.core.types import (
 from jaxrl.extensions import load_model
 from jaxrl.networks import make_network
 from jaxrl.replay.buffer import Transitions
-from jaxrl.training.evaluation import evaluate
-from jaxrl.training.policy import Policy
+from jaxrl.runs.policies.policy import Policy, evaluate
 
 __version__ = "0.3.0"
 
@@ -65,4 +64,5 @@ __all__ = [
     "register",
     "resume",
     "run",
+    "to_table",
 ]

@@ -1,8 +1,11 @@
 """The Python entry points."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from jaxrl.config import override
 from jaxrl.config.checking import env_settings
@@ -15,10 +18,10 @@ from jaxrl.runs import launch
 from jaxrl.runs.agent_driver import Listeners
 from jaxrl.runs.code import identify
 from jaxrl.runs.folder import RunFolder
-from jaxrl.runs.policies import load_policies
+from jaxrl.runs.policies.loading import find, load_policies
+from jaxrl.runs.policies.policy import Policy
 from jaxrl.runs.requests import Request
 from jaxrl.runs.trainer import Train, Trainer, train_function
-from jaxrl.training.policy import Policy
 
 
 def _with_factories(config: Config, **factories: Factory | None) -> Config:
@@ -134,6 +137,22 @@ def resume(
     return folder.summary()
 
 
+def to_table(
+    metrics: Mapping[str, Any], seeds: Iterable[Any] | None = None
+) -> dict[str, np.ndarray]:
+    """The metrics of `make_train` as columns, with a row for each seed and update.
+
+    `pandas.DataFrame` takes it as it is. The column "seed" numbers the vmapped runs from 0, as
+    `Policy.save` does, or else holds `seeds`.
+    """
+    *axes, updates = np.shape(metrics["step"]) or (1,)
+    labels = np.arange(math.prod(axes)) if seeds is None else np.array(list(seeds))
+    if labels.shape != (math.prod(axes),):
+        raise InputError(f"to_table: these are {math.prod(axes)} runs, and seeds has {labels.size}")
+    columns = {name: np.ravel(metrics[name]) for name in ("step", *metrics)}
+    return {"seed": labels.repeat(updates)} | columns
+
+
 def load_policy(
     path: str | os.PathLike[str],
     seed: int | None = None,
@@ -146,9 +165,12 @@ def load_policy(
 ) -> Policy:
     """A seed's policy (the first's by default) at the "latest" or "best" checkpoint, or a step.
 
+    `path` is a run's folder, one that `Policy.save` wrote, a policy of the package's such as
+    "pretrained/pong", or "hf://OWNER/NAME", which may end in "@REVISION".
+
     Pass again the factories that the run was trained with. The optimiser may be left out.
     """
-    folder = RunFolder(path)
+    folder = find(path)
     config = folder.config(env=env, agent=agent, network=network, optimizer=optimizer)
     seed = config.seeds[0] if seed is None else seed
     return load_policies(folder, config, [seed], checkpoint)[seed]

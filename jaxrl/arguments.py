@@ -28,6 +28,10 @@ def import_plugins(modules: list[str] | None) -> list[str] | None:
 
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run's folder.")]
+PolicySource = Annotated[
+    str,
+    Argument(metavar="SOURCE", help="A run, a saved policy, pretrained/GAME or hf://OWNER/NAME."),
+]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as agent.gamma=0.98.")
 ]

@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -21,6 +21,7 @@ from jaxrl.arguments import (
     Greedy,
     Overrides,
     Plugins,
+    PolicySource,
     Processes,
     ProcessId,
     Seeds,
@@ -30,10 +31,10 @@ from jaxrl.arguments import (
     pairs,
     sweep_axes,
 )
-from jaxrl.config import any_config, load_config, override
+from jaxrl.config import any_config, load_config
 from jaxrl.config.changes import sweep_points
 from jaxrl.config.checking import read_count
-from jaxrl.config.descriptions import describe_keys
+from jaxrl.config.descriptions import as_text, describe_keys
 from jaxrl.config.files import describe, presets, read_source
 from jaxrl.core import extension
 from jaxrl.core.errors import InputError, RunError
@@ -41,11 +42,14 @@ from jaxrl.reports import write_report
 from jaxrl.reports.references import ScoredBy
 from jaxrl.runs import launch
 from jaxrl.runs.agent_driver import Listeners
-from jaxrl.runs.assess import assess
 from jaxrl.runs.code import identify
-from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.folder import RunFolder, find_runs
 from jaxrl.runs.logs import screens
-from jaxrl.runs.policies import load_policies, under_other_rules
+from jaxrl.runs.policies.assess import Assessment
+from jaxrl.runs.policies.hub import PREFIX
+from jaxrl.runs.policies.loading import find, load_policies
+from jaxrl.runs.policies.push import push as push_policy
+from jaxrl.runs.policies.saved import SavedPolicy
 from jaxrl.runs.process import hosts
 from jaxrl.runs.process.command import prepare_process
 from jaxrl.runs.process.display import say
@@ -91,7 +95,7 @@ def show(
     plugin: Plugins = None,
 ) -> None:
     """Print each key that applies, with its value and its meaning."""
-    if source not in presets() and (run := RunFolder(source)).path.is_dir():
+    if source not in presets() and (run := find(source)).path.is_dir():
         run.any_config()  # Says which plug-ins it needs.
         settings = run.source()
     else:
@@ -147,7 +151,7 @@ def resume(
 
 @app.command("eval")
 def evaluate(
-    folder: Folder,
+    source: PolicySource,
     rules: Annotated[
         list[str] | None, Argument(metavar="[env.KEY=VALUE]...", help="Play under other rules.")
     ] = None,
@@ -161,34 +165,48 @@ def evaluate(
     ] = None,
     video: Video = None,
     video_scale: Annotated[int, Option(min=1, max=16, help="Enlarge the video.")] = 1,
+    save: Annotated[
+        bool, Option("--save", help="Keep the scores in each run, for reports.")
+    ] = False,
     as_json: AsJson = False,
     plugin: Plugins = None,
 ) -> None:
-    """Play whole episodes with a run's saved policies."""
+    """Play whole episodes with a policy, a run, or each run in a folder."""
     if video_scale > 1 and not video:
         raise InputError("--video-scale does nothing without --video")
-    run, changes = RunFolder(folder), pairs(rules)
-    config = under_other_rules(run.config(), changes) if changes else run.config()
-    config = config.replace({"eval_max_steps": max_steps or config.eval_max_steps})
-    chosen = config.seeds if seeds is None else override(config, {"seeds": seeds}).seeds
-    policies = load_policies(run, config, chosen, checkpoint)
-    result = assess(policies, episodes, eval_seed, greedy, video, video_scale)
-    if changes:
-        result["changes"] = {key: config.flat()[key] for key in changes}
+    options = eval_seed, checkpoint, greedy, max_steps, video, video_scale
+    asked, found = Assessment(pairs(rules), episodes, seeds, *options), find(source)
+    if save and (seeds or isinstance(found, SavedPolicy)):
+        raise InputError("--save scores every seed of a run, and so takes no --seeds and no policy")
+    many = isinstance(found, RunFolder) and found.path.is_dir() and not found.holds_run()
+    sources: list[Any] = [*map(RunFolder, find_runs(found.path))] if many else [found]
+    if video and len(sources) > 1:
+        raise InputError(f"--video records one episode, and {source} holds {len(sources)} runs")
+    games, results = [each.config().env.id for each in sources], {}
+    for each, game in zip(sources, games, strict=True):
+        results[str(each.path)] = result = asked.saved_in(each) if save else asked.of(each)
+        if not as_json:
+            _print_scores(f"{each.path}: {game}" if many else game, result)
     if as_json:
-        print(json.dumps(result))
-        return
-    print(f"{config.env.id} at step {result['step']:,}, {result['actions']} actions")
-    if changes:
-        print("under other rules than in training:", *(f"{k}={x}" for k, x in changes.items()))
+        print(json.dumps({"runs": results} if many else result))
+
+
+def _print_scores(title: str, result: dict[str, Any]) -> None:
+    print(f"{title} at step {result['step']:,}, {result['actions']} actions")
+    if changes := result.get("changes"):
+        print(
+            "under other rules than in training:",
+            *(f"{k}={as_text(x)}" for k, x in changes.items()),
+        )
     for seed, played in result["seeds"].items():
+        episodes = len(played["returns"])
         span = f"{min(played['returns']):g} to {max(played['returns']):g}"
         print(f"seed {seed}: mean {played['mean_return']:.2f} over {episodes} episodes ({span})")
 
 
 @app.command()
 def watch(
-    folder: Folder,
+    source: PolicySource,
     fps: Annotated[int | None, Option(min=1, help="Steps a second; real time by default.")] = None,
     seed: Annotated[int | None, Option("--seeds", help="The training seed to play.")] = None,
     checkpoint: Which = "latest",
@@ -196,7 +214,27 @@ def watch(
     plugin: Plugins = None,
 ) -> None:
     """Watch a saved policy play in a window."""
-    screens.watch(load_policy(folder, seed, checkpoint), fps, greedy)
+    screens.watch(load_policy(source, seed, checkpoint), fps, greedy)
+
+
+@app.command()
+def push(
+    source: PolicySource,
+    repo: Annotated[str, Argument(metavar="OWNER/NAME", help="Its repository on the Hub.")],
+    episodes: Annotated[int, Option(min=1, max=10**6, help="For the card's score.")] = 10,
+    seed: Annotated[int | None, Option("--seeds", help="The training seed to upload.")] = None,
+    checkpoint: Which = "latest",
+    private: Annotated[bool, Option("--private", help="Make the repository private.")] = False,
+    plugin: Plugins = None,
+) -> None:
+    """Upload a policy to the Hugging Face Hub, with a video and a card."""
+    found = find(source)
+    config = found.config()
+    seed = config.seeds[0] if seed is None else seed
+    [policy] = load_policies(found, config, [seed], checkpoint).values()
+    trained_by = seed if isinstance(found, RunFolder) else None
+    address = push_policy(policy, trained_by, repo.removeprefix(PREFIX), episodes, private)
+    say(f"uploaded to {address}")
 
 
 @app.command()

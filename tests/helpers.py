@@ -117,6 +117,12 @@ def play(env, state, actions):
     return jax.lax.scan(env.step, state, jnp.asarray(actions))
 
 
+def steps_of(env, actions, seed=0):
+    state, steps = play(env, env.reset(jax.random.key(seed))[0], actions)
+    env.close(state)
+    return jax.device_get(steps)
+
+
 def random_actions(env, steps, seed=0):
     rng, spec = np.random.default_rng(seed), env.action_spec
     if isinstance(spec, jaxrl.DiscreteSpec):

@@ -8,10 +8,11 @@ from jaxrl.runs.loading import open_loop
 
 KEY = jax.random.key(0)
 AGENTS = [name for name, component in components["agent"].items() if not component.plugin]
-ONLY_DISCRETE, ONLY_CONTINUOUS = ["dqn", "pqn", "quick"], ["td3", "sac"]
+ONLY_DISCRETE, ONLY_CONTINUOUS = ["dqn", "pqn", "quick", "iqn", "spr", "bbf"], ["td3", "sac"]
 DISCRETE = [name for name in AGENTS if name not in ONLY_CONTINUOUS]
 CONTINUOUS = [name for name in AGENTS if name not in ONLY_DISCRETE]
 PRESETS = {name: f"{name}/{'cartpole' if name in DISCRETE else 'pendulum'}" for name in AGENTS}
+PRESETS |= dict.fromkeys(["spr", "bbf"], "dqn/cartpole")
 
 REPLAY = {
     "total_steps": 10_000,
@@ -24,19 +25,22 @@ REPLAY = {
     "agent.n_step": 1,
 }
 CRITICS = REPLAY | {"agent.tau": 0.05, "agent.critic_learning_rate": None}
+SHORT_RETURNS = {"agent.final_n_step": 1, "agent.first_gamma": 0.5}
+SUPPORT = {"agent.min_value": -3, "agent.max_value": 5}
+SPR = REPLAY | SUPPORT | {"agent.hidden_size": 32, "agent.jumps": 2, "agent.prediction_coef": 0.5}
 OWN_SETTINGS = {
+    "impala": {"agent.learning_rate": 3e-3, "lag": 0},
+    "iqn": REPLAY | {"agent.hidden_size": 32},
+    "spr": SPR | {"agent.name": "spr"},
+    "bbf": SPR
+    | SHORT_RETURNS
+    | {"agent.name": "bbf", "agent.target_period": 1, "agent.tau": 0.05, "agent.resets": 2_000},
     "ppo": {"agent.learning_rate": 3e-3},
     "a2c": {"agent.learning_rate": 3e-2},
     "reinforce": {"agent.learning_rate": 1e-2},
     "pqn": {"agent.learning_rate": 3e-3, "total_steps": 40_000},
     "dqn": REPLAY,
-    "quick": REPLAY
-    | {
-        "agent.final_n_step": 1,
-        "agent.first_gamma": 0.5,
-        "agent.min_value": -3,
-        "agent.max_value": 5,
-    },
+    "quick": REPLAY | SHORT_RETURNS | SUPPORT,
     "ddpg": CRITICS | {"network.normalize_observations": False},
     "td3": CRITICS,
     "sac": CRITICS | {"agent.initial_temperature": 0.01},

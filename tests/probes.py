@@ -82,3 +82,31 @@ def match_the_picture(settings):
         reset=lambda key: paint(*env.reset(key)),
         step=lambda state, action: paint(*env.step(state, action)),
     )
+
+
+def lock(length):
+    """Paid only after that many right actions in a row. A wrong one ends the episode."""
+    code = jnp.arange(length + 1) ** 2 % 3 % 2
+
+    def make(settings):
+        def observe(place, last):
+            reward, first = jnp.float32(place == length), (place == 0) & ~last
+            obs = jax.nn.one_hot(place, length + 1)
+            return (place, last), jaxrl.TimeStep(obs, reward, jnp.float32(~last), first, last, {})
+
+        def reset(key):
+            return observe(
+                jnp.zeros(settings.num_envs, jnp.int32), jnp.zeros(settings.num_envs, bool)
+            )
+
+        def step(state, action):
+            place, over = state
+            right = (action == code[place]) & ~over
+            place = jnp.where(right, place + 1, 0)
+            return observe(place, ~over & (~right | (place == length)))
+
+        return jaxrl.Env(
+            settings.num_envs, jaxrl.ArraySpec((length + 1,)), TWO_ACTIONS, reset, step
+        )
+
+    return make

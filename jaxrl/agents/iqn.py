@@ -49,12 +49,12 @@ def iqn_loss(settings: IQNSettings, learner: Learner, batch: Transitions) -> Met
     # One pass of the torso serves both the target's quantiles and the choice of its action.
     z_t, for_choice = jnp.split(learner.target(batch.next_obs, drawn[:, count:]), [count], -1)
     q_t = (learner.detached(batch.next_obs, choosing) if settings.double else for_choice).mean(-1)
-    if is_zero(settings.munchausen):
-        reward, value_t = batch.reward, losses.double_q_value(z_t, q_t)
-    else:
+    reward, value_t = batch.reward, losses.double_q_value(z_t, q_t)
+    if not is_zero(settings.munchausen):
         q_tm1 = learner.target(batch.obs, choosing).mean(-1)
-        bonus = settings.munchausen * losses.munchausen_bonus(q_tm1, batch.action, temperature)
-        reward, value_t = batch.reward + bonus, losses.soft_value(z_t, q_t, temperature)
+        reward += settings.munchausen * losses.munchausen_bonus(q_tm1, batch.action, temperature)
+        # A sweep may still hold a 0.
+        value_t = jnp.where(settings.munchausen, losses.soft_value(z_t, q_t, temperature), value_t)
     target = losses.td_target(reward, batch.discount, value_t)
     z_tm1 = losses.of_action(learner.online(batch.obs, taus), batch.action)
     return {

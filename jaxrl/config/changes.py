@@ -89,6 +89,10 @@ def sweep_points(config: Config, sweep: Mapping[str, list[Any]]) -> list[Point]:
     return [dict(zip(sweep, row, strict=True)) for row in itertools.product(*axes)] if axes else []
 
 
+class NotTraceableError(InputError):
+    pass
+
+
 @contextmanager
 def tracing(keys: Iterable[str]) -> Iterator[None]:
     """Explains the failure of code that needs a swept value as a Python number."""
@@ -97,6 +101,6 @@ def tracing(keys: Iterable[str]) -> Iterator[None]:
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         if not keys:
             raise
-        raise InputError(
+        raise NotTraceableError(
             f"{', '.join(keys)} cannot be swept: a shape or a Python branch depends on it"
         ) from error

@@ -83,3 +83,7 @@ def extended(settings: type[Settings]) -> Any:
 
 def load_hooks(config: Config, opening: Opening) -> list[Hooks]:
     return [hooks for load in each("load") if (hooks := load(config, opening))]
+
+
+def files_of(hooks: Sequence[Hooks]) -> dict[str, bytes]:
+    return {name: data for x in hooks for name, data in x.files.items()}

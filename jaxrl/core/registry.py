@@ -1,8 +1,8 @@
 """Agents, environments and torsos by name: built in, or from plug-ins."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import create_model
 
@@ -15,7 +15,6 @@ from jaxrl.core.settings import (
     RunSettings,
     Settings,
 )
-from jaxrl.core.values import AS_LIST, Integer, Real
 
 F = TypeVar("F", bound=Factory)
 
@@ -47,24 +46,19 @@ env_prefixes: dict[str, Component] = {}  # Each makes every id that begins so, f
 def register(
     kind: Literal["env", "agent", "network"],
     name: str,
-    settings: type[Settings] | Mapping[str, Any] | None = None,
+    settings: type[Settings] | None = None,
     extends: str | None = None,
 ) -> Callable[[F], F]:
     """Decorates a factory, so that `env.id`, `agent.name` or `network.torso` can name it.
 
     `settings` is a subclass of `EnvSettings`, `AgentSettings` or `NetworkSettings`, in which the
-    string under a key describes it. It may also be a mapping from keys to their defaults, which
-    fix their types. With `extends`, the component has all the keys of that one too, and
-    `make_agent` builds that one.
+    string under a key describes it. With `extends`, the component has all the keys of that one
+    too, and `make_agent` builds that one.
     """
     if kind not in _COMMON_SETTINGS:
         raise unknown("kind of component", kind, _COMMON_SETTINGS)
     base = find(kind, extends).settings if extends else _COMMON_SETTINGS[kind]
-    if settings is None or isinstance(settings, Mapping):
-        fields: dict[str, Any] = {key: _field(key, x) for key, x in (settings or {}).items()}
-        model = create_model(name, __base__=base, **fields)
-    else:
-        model = _joined(settings, base, _COMMON_SETTINGS[kind])
+    model = base if settings is None else _joined(settings, base, _COMMON_SETTINGS[kind])
 
     def decorate(factory: F) -> F:
         taken = components[kind].get(name)
@@ -89,16 +83,6 @@ def _joined(own: Any, base: type[Settings], common: type[Settings]) -> type[Sett
         k: (x.annotation, x) for k, x in own.model_fields.items() if k in declared
     }
     return create_model(own.__name__, __base__=(base, own), **fields)
-
-
-def _field(key: str, default: Any) -> tuple[Any, Any]:
-    scalars: dict[type, Any] = {bool: bool, int: Integer, float: Real, str: str}
-    if type(default) in scalars:
-        return scalars[type(default)], default
-    if isinstance(default, list | tuple) and default and type(default[0]) in scalars:
-        items = tuple[scalars[type(default[0])], ...]  # type: ignore[misc, valid-type]
-        return Annotated[items, AS_LIST], tuple(default)
-    raise InputError(f"the default of {key!r} should be a bool, number or text, or a list of them")
 
 
 def find(kind: str, name: str) -> Component:

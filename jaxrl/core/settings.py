@@ -122,6 +122,10 @@ class Settings(BaseModel, metaclass=_SettingsType):
         """The dotted keys that these settings ignore, each with the key that is the cause."""
         return {}
 
+    def outside_keys(self) -> dict[str, Any]:
+        """The dotted keys that may name a user's files, each with what a saved policy has there."""
+        return {}
+
 
 class EnvSettings(Settings):
     """The [env] table of a config."""
@@ -342,6 +346,10 @@ class Config(RunSettings, Generic[AgentT]):
         no_target = {"target_by": "target_return"} if self.target_return is None else {}
         tables = self.env.unused_keys() | self.agent.unused_keys() | self.network.unused_keys()
         return tables | no_target
+
+    def outside_keys(self) -> dict[str, Any]:
+        tables = self.env.outside_keys() | self.agent.outside_keys() | self.network.outside_keys()
+        return tables | {"wandb_project": None}
 
     @property
     def env_parts(self) -> int:

@@ -69,7 +69,7 @@ class Conv(nn.Module):
 
 
 def _tile_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """As `patch_conv`, for few filters: it overlaps the small products, and not the large inputs."""
+    """As `patch_conv`, for few filters: it overlaps the products, and not the inputs."""
     tiles, (n, height, width, _) = len(kernel) // stride, x.shape
     rows, columns = height // stride, width // stride
     x = x[:, : rows * stride, : columns * stride].reshape(n, rows, stride, columns, -1)

@@ -69,7 +69,7 @@ def build_network(config: Config, env: Env, build: Build, examples: Tree = ()) -
 def network_of(
     settings: NetworkSettings, torso: Factory, spec: Tree, build: Build, examples: Tree = ()
 ) -> Network:
-    start = np.ones((1, 1), bool)
+    start: Any = np.ones((1, 1), bool)
     examples = jax.tree.map(lambda x: np.asarray(x)[None, None], examples)
     own = partial(inputs.select, names=settings.observes)
     torso, has_modes = _as_linen(torso, settings)

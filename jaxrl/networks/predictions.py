@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl import losses
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.q_values import QValues
 from jaxrl.networks.trunk import flat
@@ -57,5 +58,7 @@ class SelfPredictive(nn.Module):
 
 def _rescaled(x: jax.Array) -> jax.Array:
     """Each row to between 0 and 1."""
-    low, high = x.min((1, 2, 3), keepdims=True), x.max((1, 2, 3), keepdims=True)
-    return (x - low) / (high - low + 1e-5)
+    rows = flat(x)
+    # The gradient of `max` is NaN if XLA computes its input twice, and rounds it differently.
+    low, high = (losses.of_action(rows, at)[:, None] for at in (rows.argmin(1), rows.argmax(1)))
+    return ((rows - low) / (high - low + 1e-5)).reshape(x.shape)

@@ -1,6 +1,5 @@
 """What runs scored, read from their folders and grouped by label and game."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ from jaxrl.core.values import Count, Name, Seeds
 from jaxrl.envs.atari import is_cropped
 from jaxrl.reports.pooling import Making, check_pool, making
 from jaxrl.reports.references import ScoredBy, Terms
-from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.folder import RunFolder, find_runs
 from jaxrl.runs.logs.agent_logger import RECENT_EPISODES
 from jaxrl.runs.logs.curve import running_means
 from jaxrl.runs.logs.tables import (
@@ -28,9 +27,11 @@ from jaxrl.runs.logs.tables import (
     read_episodes,
     read_rows,
 )
-from jaxrl.runs.storage.files import DamagedError, local_path
+from jaxrl.runs.policies.scores import saved_scores
+from jaxrl.runs.storage.files import DamagedError
 
 CURVE_POINTS = 1_000
+GREEDY, BEST = "eval --greedy", "eval --checkpoint best"  # As if they were settings.
 LAST_SHARE, MOST_EPISODES = 0.1, 100  # Of a run, for a score by training.
 
 
@@ -50,33 +51,6 @@ class Result(NamedTuple):
 
 
 Groups = dict[str, dict[str, list[Result]]]  # By label, and then by game.
-
-
-def _folders(paths: Iterable[Path]) -> list[Path]:
-    found = []
-    for path in map(local_path, paths):
-        inside = [folder for folder in _runs_in(path) if not RunFolder(folder).other_kind()]
-        if not inside:
-            raise InputError(f"there is no run of an agent in {path}")
-        found += sorted(inside)
-    return found
-
-
-def _runs_in(path: Path) -> Iterator[Path]:
-    """Also behind links. A folder that cannot be read may hold some, and so is an error."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"cannot look for runs in {error.filename}: {error.strerror}")
-
-    visited = set()
-    for name, inner, files in os.walk(path, onerror=refuse, followlinks=True):
-        if (real := Path(name).resolve()) in visited:
-            inner.clear()
-        elif "run.json" in files:
-            yield Path(name)
-        elif "config.toml" in files and EPISODES in files:
-            raise InputError(f"{name} has a run's tables and no run.json; restore it, or move it")
-        visited.add(real)
 
 
 class _Identity(BaseModel):
@@ -173,6 +147,8 @@ def _notes(settings: dict[str, Any], scored_by: ScoredBy) -> tuple[str, ...]:
         "from a cropped screen": is_cropped(str(settings.get("env.id")), seen),
         "with a subset of the actions": on_atari and settings.get("env.actions"),
         "without any points won between lives": training and settings.get("env.envpool_lives"),
+        "with greedy actions": settings.get(GREEDY),
+        "at its best checkpoint": settings.get(BEST),
         "on its training levels": training and settings.get("env.levels"),
         f"with games cut at {settings.get('eval_max_steps')} steps": not training
         and settings.get("eval_max_steps"),
@@ -197,20 +173,33 @@ def _read(folder: Path, last: int | None, score: ScoredBy | None) -> Iterator[Re
         )
     game = record.game or _game_of(settings)
     scored_by = score or _usual_score(game, settings)
-    made, notes = making(settings, record, scored_by), _notes(settings, scored_by)
     training, clock = _read_episodes(run, summary), _read_clock(run, summary)
-    scored = training if scored_by == "training" else _read_evaluations(run, summary)
+    if scored_by == "training":
+        scored = training
+    elif saved := saved_scores(run):
+        scored, game = saved.episodes(), game._replace(rules=saved.rules)
+        settings |= saved.changes | {
+            "eval_max_steps": saved.max_steps,
+            GREEDY: saved.greedy or None,
+        }
+        settings[BEST] = saved.checkpoint == "best" or None
+    else:
+        scored = _read_evaluations(run, summary)
+    made, notes = making(settings, record, scored_by), _notes(settings, scored_by)
     for seed in settings["seeds"]:
         _, ends, returns = scored[scored[:, 0] == seed].T
         if not len(returns):
             raise InputError(
                 f"seed {seed} of {folder} has finished no episode of {scored_by}, so it has no "
-                "score; resume it, choose another --score, or name only the other runs"
+                "score; resume it, score it with jaxrl eval --save, choose another --score, or "
+                "name only the other runs"
             )
         if scored_by == "training":
             steps, counted = summary["steps"], _late_returns(ends, returns, summary["steps"], last)
         else:
             steps, counted = int(ends[-1]), returns[ends == ends[-1]]
+        # The best checkpoint was chosen from the whole run, and so had its whole budget.
+        steps = summary["steps"] if settings.get(BEST) else steps
         at_end = summary["status"] == "finished" and steps == summary["steps"]
         terms = Terms(*game, record.lengths[-1] if at_end else steps)
         curve = _curve(training[training[:, 0] == seed])
@@ -221,7 +210,9 @@ def _read(folder: Path, last: int | None, score: ScoredBy | None) -> Iterator[Re
 def read_groups(paths: Iterable[Path], last: int | None, score: ScoredBy | None) -> Groups:
     """Takes runs' folders, and folders with runs anywhere inside."""
     groups: Groups = {}
-    for result in (x for folder in _folders(paths) for x in _read(folder, last, score)):
+    for result in (
+        x for path in paths for folder in find_runs(path) for x in _read(folder, last, score)
+    ):
         games = groups.setdefault(result.making["label"], {})
         games.setdefault(result.terms.game, []).append(result)
     for label, games in groups.items():

@@ -8,9 +8,9 @@ from jaxrl.core.extension import Hooks
 from jaxrl.core.settings import Config
 from jaxrl.core.types import TrainState
 from jaxrl.envs import build_env
+from jaxrl.runs.policies.policy import Policy
 from jaxrl.training.evaluation import Episode, Evaluator, Spectator
 from jaxrl.training.loop import EVALUATION, stream
-from jaxrl.training.policy import Policy
 
 
 class Evaluation(NamedTuple):
@@ -29,4 +29,4 @@ class RunEvaluator:
         policy = Policy(self.config, self.agent, self.agent.policy(state.agent), step)
         key = stream(state.key, EVALUATION, state.updates)
         more = {table: play(policy, key, spectator) for table, play in self.validators.items()}
-        return Evaluation(self.evaluator.play(policy, key, spectator), more)
+        return Evaluation(self.evaluator.play(policy.weights, key, spectator), more)

@@ -5,29 +5,29 @@ import json
 import os
 import sys
 import tomllib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
-from jaxrl.config import agent_config, any_config, other_kind
+from jaxrl.config import other_kind
 from jaxrl.config.changes import Point
-from jaxrl.config.checking import R
 from jaxrl.config.files import Source, read_toml, to_toml
-from jaxrl.core import registry
 from jaxrl.core.errors import InputError
-from jaxrl.core.extension import Hooks, RunKind
-from jaxrl.core.registry import SELECTORS
-from jaxrl.core.settings import Config, Factory, RunSettings, flatten
+from jaxrl.core.extension import Hooks, RunKind, files_of
+from jaxrl.core.settings import Config, RunSettings, flatten
 from jaxrl.core.types import GameIdentity
 from jaxrl.runs import migrations
-from jaxrl.runs.code import Code, passed_factories
+from jaxrl.runs.code import Code
 from jaxrl.runs.process.provenance import machine
 from jaxrl.runs.storage.arrays import fingerprint
 from jaxrl.runs.storage.checkpoints import FORMAT, Checkpoints
 from jaxrl.runs.storage.files import json_bytes, local_path, read_record, write_json, write_together
+from jaxrl.runs.stored import Stored, factory_names, plugin_names
+
+SCORES = "evaluation.json"  # From `jaxrl eval --save`.
 
 
 class Start(BaseModel):
@@ -78,17 +78,13 @@ def _contents(name: str, data: bytes) -> dict[str, Any]:
     return {"the SHA-256": hashlib.sha256(data).hexdigest()}
 
 
-def factory_names(config: RunSettings) -> dict[str, str]:
-    return {kind: registry.qualified_name(f) for kind, f in passed_factories(config).items()}
-
-
 def loaded_fingerprints(hooks: Sequence[Hooks]) -> dict[str, str]:
     return {name: fingerprint(arrays) for x in hooks for name, arrays in x.loaded.items()}
 
 
-class RunFolder:
+class RunFolder(Stored):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = local_path(path)
+        super().__init__(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     def holds_run(self) -> bool:
@@ -105,44 +101,9 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run's folder: there is no {path}")
         return read_record(path, Record, FORMAT, migrations.record)
 
-    def source(self) -> Source:
-        """The run's settings, unchecked."""
-        format, path = self.record().format, self.path / "config.toml"
+    def source(self, name: str = "config.toml") -> Source:
+        format, path = self.record().format, self.path / name
         return Source(path.stem, [migrations.settings(read_toml(path), format)], {})
-
-    def config(self, **factories: Factory | None) -> Config:
-        """The run's settings, with the code that it needs from the user."""
-        if other := self.other_kind():
-            raise InputError(f"{self.path} holds {other.noun}, not an agent")
-        config = self._load(agent_config)
-        # A policy needs no optimiser, and `check_usable` asks for it before any training.
-        for kind, name in self.record().factories.items():
-            if kind in SELECTORS:
-                factories[kind] = factories.get(kind) or self._registered_factory(kind, name)
-        return config.with_factories(**factories)
-
-    def any_config(self) -> RunSettings:
-        """The settings alone, of whatever kind of run."""
-        return self._load(any_config)
-
-    def _load(self, load: Callable[[Source], R]) -> R:
-        plugins, source = self.record().plugins, self.source()
-        try:
-            return load(source)
-        except InputError as error:
-            if not plugins:
-                raise
-            flags = " ".join(f"--plugin {module}" for module in plugins)
-            raise InputError(f"{self.path} needs {flags} (in Python, import it): {error}") from None
-
-    def _registered_factory(self, kind: str, name: str) -> Factory:
-        for component in registry.components[kind].values():
-            if registry.qualified_name(component.factory) == name:
-                return component.factory
-        raise InputError(
-            f"{self.path} was trained with {kind}={name}: pass that again, "
-            "or name a module that registers it with --plugin"
-        )
 
     def summary(self) -> dict[str, Any]:
         """Nothing, if it is missing or damaged."""
@@ -202,11 +163,9 @@ class RunFolder:
             }
         )
         before = self.record().starts if self.holds_run() else []
-        files = {name: data for x in hooks for name, data in x.files.items()}
-        files["config.toml"] = to_toml(config).encode()
-        plugins = {registry.selected(config, kind).plugin for kind in registry.kinds(config)}
+        files = files_of(hooks) | {"config.toml": to_toml(config).encode()}
         record = Record(
-            plugins=sorted(module for module in plugins if module),
+            plugins=plugin_names(config),
             factories=factory_names(config),
             code=code,
             sweep=sweep,
@@ -215,8 +174,34 @@ class RunFolder:
             settings={name: _contents(name, data) for name, data in files.items()},
         )
         files = {"run.json": json_bytes(record.model_dump())} | files
+        (self.path / SCORES).unlink(missing_ok=True)  # They are of weights that now train on.
         write_together({self.path / name: data for name, data in files.items()})
 
     def accept(self, code: Code) -> None:
         """From now on the run counts as made by this code."""
         write_json(self.path / "run.json", self.record().model_dump() | {"code": code})
+
+
+def find_runs(path: Path) -> list[Path]:
+    """The runs of agents in a folder, or anywhere below it."""
+    inside = [x for x in _runs_in(local_path(path)) if not RunFolder(x).other_kind()]
+    if not inside:
+        raise InputError(f"there is no run of an agent in {path}")
+    return sorted(inside)
+
+
+def _runs_in(path: Path) -> Iterator[Path]:
+    """Also behind links. A folder that cannot be read may hold some, and so is an error."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot look for runs in {error.filename}: {error.strerror}")
+
+    visited = set()
+    for name, inner, files in os.walk(path, onerror=refuse, followlinks=True):
+        if (real := Path(name).resolve()) in visited:
+            inner.clear()
+        elif "run.json" in files:
+            yield Path(name)
+        elif "config.toml" in files and "episodes.csv" in files:
+            raise InputError(f"{name} has a run's tables and no run.json; restore it, or move it")
+        visited.add(real)

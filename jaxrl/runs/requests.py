@@ -13,10 +13,11 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.settings import Config, RunSettings
 from jaxrl.envs.host.emulators import InexactReplay
 from jaxrl.runs.code import Code, changed
-from jaxrl.runs.folder import RunFolder, factory_names
+from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs.tables import EVALUATIONS, read_rows
 from jaxrl.runs.storage.files import PARTIAL
 from jaxrl.runs.storage.locks import LOCK
+from jaxrl.runs.stored import factory_names
 
 ELSEWHERE = "choose another folder with --out"
 ACCEPT = "--accept-changes (in Python, accept_changes=True)"

@@ -2,19 +2,28 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrl.config.changes import check_sweepable, differences, swept_value, tracing
+from jaxrl.config.changes import (
+    NotTraceableError,
+    check_sweepable,
+    differences,
+    swept_value,
+    tracing,
+)
 from jaxrl.config.checking import resolve
 from jaxrl.core.errors import InputError, RunError
+from jaxrl.core.extension import files_of
 from jaxrl.core.settings import Config, flatten
 from jaxrl.core.types import Key, Metrics, TrainState
 from jaxrl.envs.host.bridge import has_emulators
 from jaxrl.runs.devices.memory import check_fits
 from jaxrl.runs.loading import open_loop
+from jaxrl.runs.policies.policy import Policy
 from jaxrl.runs.requests import exact_replay
 from jaxrl.runs.storage.arrays import to_arrays
 from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
@@ -24,7 +33,6 @@ from jaxrl.runs.storage.slices import cut, only_rows, with_rows, without_rows
 from jaxrl.runs.storage.states import pack, unpack
 from jaxrl.runs.unread_keys import check_read
 from jaxrl.training.loop import Loop, spread_key
-from jaxrl.training.policy import Policy
 
 Train = Callable[..., tuple[TrainState, Metrics]]
 
@@ -32,28 +40,39 @@ Train = Callable[..., tuple[TrainState, Metrics]]
 def train_function(config: Config, callback: Callable[[Metrics], Any] | None) -> Train:
     loop = open_loop(config)
     check_fits(loop)
-    whole_run = jax.jit(lambda key: loop.train(key, callback))
+
+    @partial(jax.jit, static_argnums=2)
+    def whole_run(key: Key, values: dict[str, Any], fixed: tuple[tuple[str, float], ...]) -> Any:
+        keys = {*values, *dict(fixed)}
+        # On a copy, since the config that a function closes over never has the swept value.
+        check_read(config.replace({"agent": config.agent.model_copy()}), loop.hooks, keys)
+        with tracing(values):
+            return loop.with_values(values | dict(fixed)).train(spread_key(key, values), callback)
 
     def train(key: Key, overrides: Mapping[str, Any] | None = None) -> tuple[TrainState, Metrics]:
         """Trains from a key to the end. `overrides` replaces float settings, and may be traced."""
-        result = with_overrides(key, flatten(dict(overrides))) if overrides else whole_run(key)
+        values = {
+            name: _checked(config, name, x) for name, x in flatten(dict(overrides or {})).items()
+        }
+        try:
+            result = whole_run(key, values, ())
+        except NotTraceableError:  # Those that are plain numbers can still be compiled in.
+            fixed = {name: x for name, x in values.items() if isinstance(x, float)}
+            traced = {name: x for name, x in values.items() if name not in fixed}
+            result = whole_run(key, traced, tuple(fixed.items()))
         if callback:
             jax.effects_barrier()
         return result
 
-    def with_overrides(key: Key, values: dict[str, Any]) -> tuple[TrainState, Metrics]:
-        for name, value in values.items():
-            check_sweepable(config, name)
-            if np.ndim(value):
-                raise InputError(f"{name} should be one number; to try several, use jax.vmap")
-            if not isinstance(value, jax.core.Tracer):
-                values[name] = swept_value(config, name, np.asarray(value).item())
-        # On a copy, since the config that a function closes over never has the swept value.
-        check_read(config.replace({"agent": config.agent.model_copy()}), loop.hooks, values)
-        with tracing(values):
-            return loop.with_values(values).train(spread_key(key, values), callback)
-
     return train
+
+
+def _checked(config: Config, name: str, value: Any) -> Any:
+    check_sweepable(config, name)
+    if np.ndim(value):
+        raise InputError(f"{name} should be one number; to try several, use jax.vmap")
+    traced = isinstance(value, jax.core.Tracer)
+    return value if traced else swept_value(config, name, np.asarray(value).item())
 
 
 class Trainer:
@@ -73,8 +92,8 @@ class Trainer:
 
     def policy(self, state: TrainState) -> Policy:
         """The state's policy. Vmapped states give a policy whose arrays have the same axes."""
-        agent = self._loop.agent
-        return Policy(self.config, agent, agent.policy(state.agent), state.step)
+        agent, files = self._loop.agent, tuple(files_of(self._loop.hooks).items())
+        return Policy(self.config, agent, agent.policy(state.agent), state.step, files)
 
     def close(self, state: TrainState) -> None:
         """Frees the state's emulators."""

@@ -3,7 +3,6 @@
 import numbers
 import warnings
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +13,12 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.fusion import anywhere
 from jaxrl.core.keys import usual_key
 from jaxrl.core.settings import Config
-from jaxrl.core.types import Agent, Env, Key, Position, TimeStep, Tree
+from jaxrl.core.types import Agent, Env, Explore, Key, Position, TimeStep, Tree
 from jaxrl.envs import build_env
 from jaxrl.envs.host.bridge import retire
 from jaxrl.envs.host.callback import original_errors
 from jaxrl.training.episodes import by_game, keep_score, new_tally
 from jaxrl.training.loop import spread_key
-from jaxrl.training.policy import Policy, act_with
 
 MAX_ENVS = 16
 CHUNK_STEPS = 64  # In one call of the compiled program.
@@ -195,6 +193,14 @@ def _any(test: Callable[[jax.Array], jax.Array], tree: Tree, games: jax.Array) -
     return games & jnp.stack([jnp.zeros_like(games), *found]).any(0)
 
 
+def act_with(
+    agent: Agent, weights: Tree, memory: Tree, timestep: TimeStep, key: Key, greedy: bool
+) -> tuple[jax.Array, Tree]:
+    """`Policy.act` as a function of a policy's `weights`."""
+    (params, step), explore = weights, Explore.GREEDY if greedy else Explore.EVALUATION
+    return agent.act(params, memory, timestep, key, step, explore)[:2]
+
+
 class Evaluator(Series):
     """A series for the policies of one config."""
 
@@ -211,40 +217,7 @@ class Evaluator(Series):
             return build_env(unseen.replace({"env.num_envs": games * build_env(config).players}))
 
         super().__init__(make_env, act, episodes, config.eval_max_steps, shown)
+        self._agent = agent
 
-    def play(self, policy: Policy, key: Key, spectator: Spectator | None = None) -> list[Episode]:
-        return self.run(policy.weights, policy.init_memory(self.env.num_envs), key, spectator)
-
-
-def evaluate(
-    policy: Policy,
-    episodes: int = 10,
-    key: Key | None = None,
-    greedy: bool = False,
-    max_steps: int | None = None,
-) -> np.ndarray | jax.Array:
-    """The returns of that many whole episodes; on Atari, the raw scores of whole games.
-
-    It works under `jit` and `vmap`. For the policy of vmapped states it gives a row for each, and
-    all of them play from the same starts.
-
-    An episode is cut, with a warning, at `max_steps` or else the config's `eval_max_steps`. Without
-    either, an episode that outlasts 108,000 steps is an error, and so is a number that is not
-    finite. Under `jit` or `vmap` an environment's returns are then NaN, as are those after a cut.
-    """
-    config = policy.config.replace({"eval_max_steps": max_steps or policy.config.eval_max_steps})
-    evaluator = Evaluator(config, policy.agent, episodes, greedy)
-    key = jax.random.key(0) if key is None else key
-
-    def scores(policy: Policy) -> Any:
-        if np.ndim(policy.step):
-            each = (jax.tree.map(itemgetter(i), policy) for i in range(np.shape(policy.step)[0]))
-            return (jnp if traced else np).stack(list(map(scores, each)))
-        if traced:
-            memory = policy.init_memory(evaluator.env.num_envs)
-            return evaluator.traced_scores(policy.weights, memory, key)
-        return np.array([episode.score for episode in evaluator.play(policy, key)])
-
-    # Under jit even the copy of a constant is a tracer.
-    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((policy, jnp.copy(key))))
-    return scores(policy)
+    def play(self, weights: Tree, key: Key, spectator: Spectator | None = None) -> list[Episode]:
+        return self.run(weights, self._agent.init_memory(self.env.num_envs), key, spectator)

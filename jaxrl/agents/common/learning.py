@@ -77,9 +77,9 @@ class Learning:
             partial(self._apply, batch, x or state.params, key)
             for x, key in zip(weights, noise_keys, strict=True)
         )
-        if isinstance(batch, Batch):
-            online = _applied_once(online, batch.obs)
         learner = Learner(online, detached, target, params, state.loss_state, key, minibatch.step)
+        if isinstance(batch, Batch):
+            learner = learner._replace(online=_applied_once(online, batch.obs))
         terms = self.parts.loss(learner, batch)
         if not isinstance(terms, Mapping) or "loss" not in terms:
             raise InputError('a loss should give a dict with "loss", and any more terms to log')

@@ -50,7 +50,7 @@ def map_rollout(
         inner = own.pop("inner") if own else state
         own, rollout, more = change(own, rollout, own_key(key), step)
         inner, metrics = agent.update(inner, rollout, key, step)
-        return Wrapped(inner=inner, **own) if init else inner, metrics | more  # type: ignore[arg-type]
+        return Wrapped(inner=inner, **own) if init else inner, metrics | more
 
     if init is None:
         return agent._replace(update=update)

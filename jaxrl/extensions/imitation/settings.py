@@ -1,5 +1,7 @@
 """The keys of the two ways to imitate."""
 
+from typing import Any
+
 from jaxrl.agents.ppo import PPOSettings
 from jaxrl.core.settings import AgentSettings
 from jaxrl.core.values import NonNegative, OptionalName, Size
@@ -17,6 +19,9 @@ class TeacherSettings(PPOSettings):
         keys = ("agent.clip", "agent.clip_value", "agent.balance_coef") if self.teacher else ()
         return super().unused_keys() | dict.fromkeys(keys, "agent.teacher")
 
+    def outside_keys(self) -> dict[str, Any]:
+        return super().outside_keys() | {"agent.teacher": None}
+
 
 class ImitationSettings(AgentSettings):
     imitate: OptionalName = None
@@ -31,3 +36,6 @@ class ImitationSettings(AgentSettings):
     def unused_keys(self) -> dict[str, str]:
         keys = () if self.imitate else ("expert_episodes", "critic_steps", "critic_penalty")
         return super().unused_keys() | {f"agent.{key}": "agent.imitate" for key in keys}
+
+    def outside_keys(self) -> dict[str, Any]:
+        return super().outside_keys() | {"agent.imitate": None}

@@ -1,7 +1,7 @@
 """A torso that reads an instruction, and attention over its words."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -31,6 +31,9 @@ class Settings(NetworkSettings):
 
     def unused_keys(self) -> dict[str, str]:
         return {} if self.word_vectors else {"network.train_word_vectors": "network.word_vectors"}
+
+    def outside_keys(self) -> dict[str, Any]:
+        return super().outside_keys() | {"network.word_vectors": self.word_vectors and "saved"}
 
 
 class Reading(NamedTuple):

@@ -15,7 +15,7 @@ from jaxrl.extensions.offline import commands
 from jaxrl.extensions.offline.config import resolve_fit
 from jaxrl.extensions.offline.fits.fitted import load_model
 from jaxrl.extensions.offline.models.world import RamModel
-from jaxrl.runs.loading import open_run
+from jaxrl.runs.policies.loading import open_source
 
 
 class WorldSettings(atari.Settings):
@@ -33,11 +33,14 @@ class WorldSettings(atari.Settings):
     def unused_keys(self) -> dict[str, str]:
         return {"env.reward_clip": "env.model"} if self.model else {}
 
+    def outside_keys(self) -> dict[str, Any]:
+        return super().outside_keys() | {"env.model": None}
+
 
 def _load_world(settings: EnvSettings) -> RamModel | None:
     if not (isinstance(settings, WorldSettings) and (name := settings.model)):
         return None
-    folder, which = open_run(name, ", as env.model should be")
+    folder, which = open_source(name, ", as env.model should be")
     model = load_model(folder.path, which)
     if not isinstance(model, RamModel):
         raise InputError(f"env.model: {name} is no model of RAM, as ram/best is")

@@ -12,8 +12,7 @@ from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent, Key, TimeStep, Tree
 from jaxrl.extensions.selfplay import duel
 from jaxrl.extensions.selfplay.duel import rules
-from jaxrl.training.evaluation import Series, Spectator
-from jaxrl.training.policy import act_with
+from jaxrl.training.evaluation import Series, Spectator, act_with
 
 
 class Player(NamedTuple):

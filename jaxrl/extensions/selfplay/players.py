@@ -3,14 +3,13 @@
 from jaxrl.core.errors import InputError
 from jaxrl.extensions.selfplay import duel
 from jaxrl.extensions.selfplay.matches import Player, built_in_player, trained_player
-from jaxrl.runs.loading import open_run
-from jaxrl.runs.policies import load_policies
+from jaxrl.runs.policies.loading import load_policies, open_source
 
 
 def load_player(name: str, greedy: bool = False) -> Player:
     if name in duel.BUILT_IN:
         return built_in_player(name)
-    folder, which = open_run(name, f", nor one of {', '.join(duel.BUILT_IN)}")
+    folder, which = open_source(name, f", nor one of {', '.join(duel.BUILT_IN)}")
     config = folder.config()
     if not isinstance(config.env, duel.Settings) or config.factories.env:
         game = folder.record().factories.get("env", config.env.id)

@@ -13,8 +13,8 @@ from jaxrl.extensions.selfplay import duel
 from jaxrl.extensions.selfplay.matches import Match, Player, built_in_player, trained_player
 from jaxrl.extensions.selfplay.win_rates import VALIDATION, draw_win_rates
 from jaxrl.runs.logs.tables import text, whole
+from jaxrl.runs.policies.policy import Policy
 from jaxrl.training.evaluation import Spectator
-from jaxrl.training.policy import Policy
 
 
 def against(pool: dict[str, Player]) -> Validation:

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from jaxrl.config import load_config
+from jaxrl.config import agent_config, load_config
 from jaxrl.config.files import presets, to_toml
 from jaxrl.core.errors import InputError
 from jaxrl.core.extension import Extension, Hooks, Opening
@@ -13,8 +13,8 @@ from jaxrl.envs import build_env
 from jaxrl.extensions.skills.manager import manage
 from jaxrl.extensions.skills.settings import ManagerSettings
 from jaxrl.extensions.skills.workers import Skill
-from jaxrl.runs.loading import open_run
-from jaxrl.runs.policies import load_policies
+from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.policies.loading import load_policies, open_source
 
 # A run keeps its skills' settings in these files, and their weights in its checkpoints.
 SKILL_FILE = "skill_{}.toml"
@@ -33,7 +33,8 @@ def _load(config: Config[ManagerSettings], opening: Opening) -> Hooks | None:
 
 
 def _stored_config(folder: Path, index: int) -> Config:
-    return load_config(folder / SKILL_FILE.format(index))
+    name, run = SKILL_FILE.format(index), RunFolder(folder)
+    return agent_config(run.source(name)) if run.holds_run() else load_config(folder / name)
 
 
 def _load_skill(name: str, manager: Config[ManagerSettings]) -> Skill:
@@ -42,7 +43,7 @@ def _load_skill(name: str, manager: Config[ManagerSettings]) -> Skill:
         config = load_config(name)
         skill = Skill(config)
     else:
-        folder, which = open_run(name, ", a preset or a file, as each of agent.skills should be")
+        folder, which = open_source(name, ", a preset or a file, as each of agent.skills should be")
         config = folder.config()
         [policy] = load_policies(folder, config, config.seeds[:1], which).values()
         skill = Skill(config, policy.params)
@@ -51,7 +52,7 @@ def _load_skill(name: str, manager: Config[ManagerSettings]) -> Skill:
                 f"agent.code_size is {size} in {name} and {manager.agent.code_size} here"
             )
         if size:
-            skill = Skill(_stored_config(folder.path, 0), policy.params["skills"][0])
+            skill = Skill(_stored_config(folder.files_folder, 0), policy.params["skills"][0])
     if skill.config.agent.skills or skill.config.agent.independent:
         raise InputError(f"agent.skills: {name} should be one plain agent")
     theirs, ours = build_env(config), build_env(manager)

@@ -1,5 +1,7 @@
 """The keys of a manager."""
 
+from typing import Any
+
 from jaxrl.core.settings import AgentSettings
 from jaxrl.core.values import Index, OptionalNames, Size
 
@@ -26,3 +28,7 @@ class ManagerSettings(AgentSettings):
         elif self.rule:
             unused["agent.manager_starts"] = "agent.rule"
         return unused
+
+    def outside_keys(self) -> dict[str, Any]:
+        numbered = self.skills and tuple(f"skill_{index}" for index in range(len(self.skills)))
+        return super().outside_keys() | {"agent.skills": numbered}

@@ -13,8 +13,7 @@ from jaxrl.core.values import OptionalName
 from jaxrl.extensions.offline import load_model
 from jaxrl.extensions.transfer.layers import transferred
 from jaxrl.runs.folder import RunFolder
-from jaxrl.runs.loading import open_run
-from jaxrl.runs.policies import load_checkpoint, stored_agent
+from jaxrl.runs.policies.loading import load_checkpoint, load_policies, open_source, stored_agent
 from jaxrl.runs.storage.arrays import from_arrays, named_leaves, replica
 
 # The settings of a network that leave its torso the same function of its weights.
@@ -23,11 +22,14 @@ BESIDE_THE_TORSO = {"memory", "shared", "dtype", "freeze_torso", "initializer"}
 
 class TransferConfig(Config):
     init_from: OptionalName = None
-    """A run's folder, or DIR@CHECKPOINT, whose weights this run starts from."""
+    """A run, DIR@CHECKPOINT or a saved policy, whose weights this run starts from."""
 
     def unused_keys(self) -> dict[str, str]:
         frozen = {} if self.init_from else {"network.freeze_torso": "init_from"}
         return super().unused_keys() | frozen
+
+    def outside_keys(self) -> dict[str, Any]:
+        return super().outside_keys() | {"init_from": None}
 
 
 class FreezeSettings(NetworkSettings):
@@ -52,7 +54,7 @@ def _load(config: TransferConfig, opening: Opening) -> Hooks | None:
 
 
 def _load_weights(name: str, ours: Config) -> Tree:
-    folder, which = open_run(name, ", as init_from should be")
+    folder, which = open_source(name, ", as init_from should be")
     theirs: Any = folder.any_config()
     if not theirs.network:
         raise InputError(f"init_from: {name} has no torso; an agent has, and so has a probe")
@@ -64,13 +66,16 @@ def _load_weights(name: str, ours: Config) -> Tree:
             )
     if folder.other_kind():
         return load_model(folder.path, which).params
-    first = _agents_weights(folder, which)
+    if isinstance(folder, RunFolder):
+        first = _agents_weights(folder, which)
+    else:
+        first = load_policies(folder, folder.config(), [0], which)[0].params
     return replica(first, 0) if theirs.agent.independent else first
 
 
 def _agents_weights(folder: RunFolder, which: str) -> Tree:
     """Of the first seed. The rest of its state may be of an optimiser that only it knew."""
-    state = jax.eval_shape(stored_agent(folder, folder.config()).init, jax.random.key(0))
+    state = jax.eval_shape(stored_agent(folder, folder.config())[0].init, jax.random.key(0))
     names = jax.tree.unflatten(jax.tree.structure(state), named_leaves({"agent": state}))
     saved = load_checkpoint(folder.checkpoints, which, "learner").items["learner"]
     found = {own: saved[x][0] for own, x in named_leaves(weights(names)).items() if x in saved}

@@ -14,10 +14,10 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Env, Tree
+from jaxrl.runs.policies.policy import Policy
 from jaxrl.runs.process.display import say
 from jaxrl.runs.storage.files import local_path, sync, write_atomically
 from jaxrl.training.evaluation import Evaluator
-from jaxrl.training.policy import Policy
 
 WINDOW_HEIGHT = 630
 GIF_MAX_FPS = 50  # Browsers slow down a GIF that is faster.
@@ -125,7 +125,7 @@ def watch(policy: Policy, fps: float | None, greedy: bool) -> None:
 
     try:
         for number in itertools.count(1):
-            [episode] = evaluator.play(policy, jax.random.key(number), show)
+            [episode] = evaluator.play(policy.weights, jax.random.key(number), show)
             say(f"episode {number}: {episode.score:g} in {episode.length} steps")
     except tkinter.TclError:  # The window is gone.
         return

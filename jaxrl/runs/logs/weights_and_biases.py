@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 
 from jaxrl.config.changes import settings_digest
@@ -21,33 +21,37 @@ def check_installed(config: RunSettings) -> None:
 
 @contextmanager
 def mirrored(folder: RunFolder, config: RunSettings) -> Iterator[Mirror | None]:
-    """One run there for a folder here, however often it is resumed or moved."""
+    """One run there for each seed, however often the folder is resumed or moved."""
     if not config.wandb_project:
         yield None
         return
     import wandb
 
     origin = folder.record().starts[0].model_dump_json() + settings_digest(config, [])
-    try:
-        run = wandb.init(
-            project=config.wandb_project,
-            id=hashlib.sha256(origin.encode()).hexdigest()[:16],
-            name=config.title,
-            group=config.label,
-            dir=folder.path,
-            resume="allow",
-            reinit="create_new",
-            settings=wandb.Settings(console="off", silent=True),
-        )
-    except wandb.Error as error:
-        # The folder has everything anyway, and a service that is down should cost no training.
-        warnings.warn(f"going on without Weights & Biases: {error}", stacklevel=2)
-        yield None
-        return
+    identity = hashlib.sha256(origin.encode()).hexdigest()[:16]
+    runs: dict[int, wandb.Run] = {}
 
     def mirror(seed: int, step: int, scalars: dict[str, float]) -> None:
-        run.log({f"seed_{seed}/{name}": value for name, value in scalars.items()}, step=step)
+        if seed in runs:
+            runs[seed].log(scalars, step=step)
 
-    with run:
-        run.config.update(config.flat(), allow_val_change=True)
+    with ExitStack() as finishing:
+        try:
+            for seed in config.seeds:
+                run = wandb.init(
+                    project=config.wandb_project,
+                    id=f"{identity}-{seed}",
+                    name=f"{config.title}, seed {seed}",
+                    # Folders that differ only in their seeds, as a suite's do, share a group.
+                    group=config.title[:128],
+                    dir=folder.path,
+                    resume="allow",
+                    reinit="create_new",
+                    settings=wandb.Settings(console="off", silent=True),
+                )
+                runs[seed] = finishing.enter_context(run)
+                run.config.update(config.flat() | {"seed": seed}, allow_val_change=True)
+        except wandb.Error as error:
+            # The folder has everything anyway, and a service that is down should cost no training.
+            warnings.warn(f"going on without Weights & Biases: {error}", stacklevel=2)
         yield mirror

@@ -1,7 +1,6 @@
 """A folder of checkpoints, one subfolder a step: Orbax items, and a manifest that checks them."""
 
 import contextlib
-import hashlib
 import json
 import re
 import shutil
@@ -18,7 +17,16 @@ from jaxrl.core.errors import InputError, RunError
 from jaxrl.runs import migrations
 from jaxrl.runs.process.allocator import keeping_nothing
 from jaxrl.runs.storage.arrays import Items
-from jaxrl.runs.storage.files import PARTIAL, DamagedError, check_format, digest, sync, write_json
+from jaxrl.runs.storage.files import (
+    PARTIAL,
+    DamagedError,
+    check_format,
+    digest,
+    digests,
+    seal_of,
+    sync,
+    write_json,
+)
 from jaxrl.runs.storage.orbax import load_arrays, save_arrays
 from jaxrl.runs.storage.slices import Slices
 
@@ -35,16 +43,6 @@ class Checkpoint(NamedTuple):
     items: Items
     notes: dict[str, Any]  # What the host knew at that step.
     replay: Slices = ()
-
-
-def _digests(folder: Path) -> dict[str, str | None]:
-    # Orbax's mark of success only says where it wrote, which is no part of the checkpoint.
-    files = (p for p in sorted(folder.rglob("*")) if p.is_file() and p.name != "commit_success.txt")
-    return {path.relative_to(folder).as_posix(): digest(path) for path in files}
-
-
-def _seal(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 class Checkpoints:
@@ -83,10 +81,10 @@ class Checkpoints:
                 "step": checkpoint.step,
                 "score": score,
                 "evaluated": evaluated,
-                "files": {name: _digests(draft / name) for name in ITEMS},
+                "files": {name: digests(draft / name) for name in ITEMS},
                 "notes": checkpoint.notes,
             }
-            write_json(draft / MANIFEST, content | {"seal": _seal(content)})
+            write_json(draft / MANIFEST, content | {"seal": seal_of(content)})
             for entry in draft.rglob("*"):
                 sync(entry)
             draft.rename(self.path / str(checkpoint.step))
@@ -105,13 +103,13 @@ class Checkpoints:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} is unreadable") from error
         check_format(path, number, FORMAT)
-        if seal != _seal(content) or content["step"] != step:
+        if seal != seal_of(content) or content["step"] != step:
             raise DamagedError(f"checkpoint {path} is damaged: {MANIFEST} has changed")
         return migrations.manifest(content)
 
     def rescore(self, step: int, evaluation: float | None) -> None:
         content = self._manifest(step) | {"format": FORMAT, "score": evaluation, "evaluated": True}
-        write_json(self.path / str(step) / MANIFEST, content | {"seal": _seal(content)})
+        write_json(self.path / str(step) / MANIFEST, content | {"seal": seal_of(content)})
 
     def load(self, step: int, names: Collection[str] = ITEMS) -> Checkpoint:
         path, manifest = self.path / str(step), self._manifest(step)

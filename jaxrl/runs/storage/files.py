@@ -75,6 +75,15 @@ def digest(path: Path) -> str | None:
         return None
 
 
+def digests(folder: Path) -> dict[str, str | None]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): digest(path) for path in files}
+
+
+def seal_of(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
 def check_format(path: Path, number: int, newest: int) -> None:
     if number > newest:
         raise InputError(
@@ -90,7 +99,15 @@ def read_record(
         content = json.loads(path.read_bytes())
         number = int(content["format"])
         record = kind(**migrate(content)) if number <= newest_format else None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise InputError(f"{path} is damaged, or is not from jaxrl") from error
     check_format(path.parent, number, newest_format)
     assert record

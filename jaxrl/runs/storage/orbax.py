@@ -3,6 +3,7 @@
 Orbax reads a path as a glob pattern, and TensorStore as a URL. So they get a link to an odd one.
 """
 
+import logging
 import re
 import tempfile
 from collections.abc import Iterator
@@ -16,13 +17,13 @@ import numpy as np
 from jaxrl.runs.storage.arrays import Arrays
 
 
-def _checkpointer() -> Any:
+def _checkpointer(**options: Any) -> Any:
     import orbax.checkpoint as ocp  # Takes seconds, which most commands need not wait for.
 
     # One host writes the arrays of all, and each reads for itself, so none waits for another.
     own = jax.process_index()
     alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone, **options), **alone)
 
 
 def _is_plain(path: Path) -> bool:
@@ -36,16 +37,36 @@ def _plain_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def save_arrays(path: Path, arrays: Arrays, read_back: bool = True) -> None:
+def _save(path: Path, arrays: Arrays, **options: Any) -> None:
     if _is_plain(path):
-        _checkpointer().save(path, arrays)
+        _checkpointer(**options).save(path, arrays)
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _plain_folder() as folder:
             (folder / "link").symlink_to(path.parent)
-            _checkpointer().save(folder / "link" / path.name, arrays)
+            _checkpointer(**options).save(folder / "link" / path.name, arrays)
+    # It holds nothing but the path that was written to, which is the user's own business.
+    (path / "commit_success.txt").unlink(missing_ok=True)
+
+
+def save_arrays(path: Path, arrays: Arrays, read_back: bool = True) -> None:
+    _save(path, arrays)
     if read_back and load_arrays(path).keys() != arrays.keys():
         raise ValueError(f"{path.name} cannot be read back")
+
+
+def save_uncompressed(path: Path, arrays: Arrays) -> None:
+    """Each array is then one `chunk_file` of raw numbers, which can be read without trusting it."""
+    logging.getLogger("absl").addFilter(_is_news)
+    _save(path, arrays, use_ocdbt=False, use_compression=False)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return "Skipping merge of OCDBT" not in record.getMessage()
+
+
+def chunk_file(name: str, axes: int) -> str:
+    return f"{name}/{'.'.join('0' * axes)}"
 
 
 def load_arrays(path: Path) -> Arrays:

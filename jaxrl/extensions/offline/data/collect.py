@@ -19,14 +19,13 @@ from jaxrl.extensions.offline.data.dataset import MANIFEST, Dataset, Manifest
 from jaxrl.extensions.offline.data.recording import Recorder
 from jaxrl.extensions.offline.models.contract import DatasetSpec
 from jaxrl.runs import migrations
-from jaxrl.runs.loading import open_run
-from jaxrl.runs.policies import check_playable, load_policies
+from jaxrl.runs.policies.loading import check_playable, load_policies, open_source
+from jaxrl.runs.policies.policy import Policy
 from jaxrl.runs.process.display import progress_bar, say
 from jaxrl.runs.process.signals import held_signals
 from jaxrl.runs.storage.arrays import Arrays, fingerprint
 from jaxrl.runs.storage.files import PARTIAL
 from jaxrl.runs.storage.locks import LOCK, locked
-from jaxrl.training.policy import Policy
 
 RANDOM = "random"
 GAMES_AT_ONCE = 8
@@ -74,7 +73,7 @@ def _open(source: str, overrides: Mapping[str, Any]) -> tuple[Config, Policy | N
             raise InputError("collect random needs a game, as in env.id=Pong")
         config, policy = resolve([overrides]), None
     else:
-        folder, which = open_run(source, f", nor {RANDOM}")
+        folder, which = open_source(source, f", nor {RANDOM}")
         saved = folder.config()
         if isinstance(saved.env, atari.Settings):
             saved = saved.replace({"env": saved.env.for_evaluation()})

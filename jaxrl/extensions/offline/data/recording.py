@@ -13,7 +13,7 @@ from jaxrl.core.types import ArraySpec, Env, Key, TimeStep, Tree
 from jaxrl.envs import atari, build_env
 from jaxrl.extensions.selfplay import duel
 from jaxrl.networks.distributions import to_action, uniform_sample
-from jaxrl.training.policy import Policy
+from jaxrl.runs.policies.policy import Policy
 
 Row = dict[str, jax.Array]
 

@@ -10,7 +10,7 @@ from jaxrl.extensions.offline.config import stored_config
 from jaxrl.extensions.offline.models import build_fitter
 from jaxrl.extensions.offline.models.contract import DatasetSpec, Fitter
 from jaxrl.runs.folder import RunFolder
-from jaxrl.runs.policies import load_checkpoint
+from jaxrl.runs.policies.loading import load_checkpoint
 from jaxrl.runs.storage.arrays import from_arrays
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +52,9 @@ class Settings(EnvSettings):
         if self.observation != "pixels" and self.frame_size != FRAME_SIZE:
             raise ValueError("env.frame_size does nothing without env.observation = pixels")
         return self
+
+    def outside_keys(self) -> dict[str, Any]:
+        return super().outside_keys() | {"env.pool": None}
 
     def unused_keys(self) -> dict[str, str]:
         keys = [] if SELF in (self.pool or ()) else ["env.snapshots", "env.snapshot_every"]

@@ -1,6 +1,7 @@
 import re
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,7 @@ from jax.scipy import stats
 import jaxrl
 from jaxrl.networks import conv
 from jaxrl.networks.distributions import Categorical, Gaussian, to_action
+from jaxrl.networks.layers import spectrally_normalized
 
 RNG = np.random.default_rng(0)
 
@@ -44,9 +46,20 @@ def test_the_fast_convolution_matches_lax_conv(height, width, size, stride, plat
         return y, *pull_back(cotangent)
 
     with jax.default_matmul_precision("highest"):
-        fast, reference = map(output_and_gradients, (conv.patch_conv, lax_conv))
-    for ours, theirs in zip(fast, reference, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=5e-4)
+        *fast, reference = map(output_and_gradients, (conv.patch_conv, conv._tile_conv, lax_conv))
+    chex.assert_trees_all_close(reference, *fast, atol=5e-4)
+
+
+@jax.default_matmul_precision("highest")
+def test_same_padding_is_flaxs():
+    x, ours, theirs = normal(2, 21, 10, 3), conv.Conv(5, 4, 2, "SAME"), nn.Conv(5, (4, 4), 2)
+    expected, params = jax.jit(theirs.init_with_output)(jax.random.key(0), x)
+    np.testing.assert_allclose(jax.jit(ours.apply)(params, x), expected, atol=1e-5)
+
+
+def test_spectral_norm_leaves_a_largest_singular_value_of_one():
+    kernel = spectrally_normalized(jax.random.uniform(jax.random.key(0), (2, 2, 5, 8)))
+    assert np.linalg.norm(kernel.reshape(20, 8), 2) == pytest.approx(1, abs=0.01)
 
 
 def test_the_nature_cnn_has_its_published_size():

@@ -4,13 +4,12 @@ import imageio.v3 as imageio
 import jax
 import numpy as np
 import pytest
-from helpers import cli, random_actions
-from test_atari import steps_of
+from helpers import cli, random_actions, steps_of
 
 import jaxrl
 from jaxrl.core.errors import InputError
 from jaxrl.networks.conv import Conv
-from jaxrl.runs.policies import under_other_rules
+from jaxrl.runs.policies.loading import under_other_rules
 
 
 def ram_after(steps, game="Breakout", action=0, **rules):

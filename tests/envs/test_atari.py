@@ -1,19 +1,13 @@
 import jax
 import numpy as np
 import pytest
-from helpers import identical, play, random_actions
+from helpers import identical, play, random_actions, steps_of
 
 import jaxrl
 from jaxrl.envs import atari
 from jaxrl.envs.host.pools import task_ids
-from jaxrl.runs.policies import under_other_rules
+from jaxrl.runs.policies.loading import under_other_rules
 from jaxrl.training.episodes import keep_score, new_tally
-
-
-def steps_of(env, actions, seed=0):
-    state, steps = play(env, env.reset(jax.random.key(seed))[0], actions)
-    env.close(state)
-    return jax.device_get(steps)
 
 
 @pytest.mark.parametrize(("protocol", "episodes_a_game"), [("classic", 5), ("sticky", 1)])

@@ -22,7 +22,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(discount, expected, 
         last=[0, 0, 1, 0, 0, 0][: 3 + more],
     )
     values = jnp.array([2.0, 3, 10, 70, 80, 90][: 3 + more])[:, None]
-    advantages = jaxrl.gae(steps, values, 0.9, 0.8)[:, 0]
+    advantages = jaxrl.losses.gae(steps, values, 0.9, 0.8)[:, 0]
     np.testing.assert_allclose(advantages[:3], [*expected, 0][: 2 + more], atol=1e-5)
 
 

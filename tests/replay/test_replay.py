@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jaxrl
 from jaxrl.replay import sum_tree
-from jaxrl.replay.buffer import Buffer, importance_weights, reprioritize
+from jaxrl.replay.buffer import Buffer, Kept, importance_weights, reprioritize
 
 KEY = jax.random.key(0)
 ACTION = jaxrl.ArraySpec((), np.int32)
@@ -168,3 +168,26 @@ def test_importance_weights_undo_the_priorities():
     np.testing.assert_allclose(importance_weights(priority, 1.0), [1, 1 / 4, 1 / 16, 0], rtol=1e-6)
     np.testing.assert_allclose(importance_weights(priority, 0.5), [1, 1 / 2, 1 / 4, 0], rtol=1e-6)
     assert importance_weights(priority, 0).tolist() == [1, 1, 1, 0]
+
+
+def test_a_sequence_is_the_steps_that_were_played_with_what_was_kept_of_them():
+    buffer, rng = (
+        Buffer(SPEC, ACTION, ENVS, 9, n_step=2, sequence_length=5),
+        np.random.default_rng(0),
+    )
+    steps = jax.tree.map(lambda *x: np.stack(x, 1), *[random_game(rng, 31) for _ in range(ENVS)])
+    numbers = np.arange(30 * ENVS, dtype=np.int32).reshape(30, ENVS)
+    replay, add = buffer.init(Kept({"cell": numbers[0, 0]}, numbers[0, 0])), jax.jit(buffer.add)
+    for t in range(0, 30, 3):
+        kept = Kept({"cell": -numbers[t : t + 3]}, 2 * numbers[t : t + 3])
+        replay = add(replay, rollout_at(steps, numbers, t, 3), kept)
+    held = jax.device_get(jax.jit(buffer.read)(replay, np.arange(buffer.size), GAMMA))
+    starts = {divmod(int(held.action[x]), ENVS): x for x in np.flatnonzero(held.priority)}
+    assert starts.keys() == {
+        (t, e) for t in range(17, 26) for e in range(ENVS) if not steps.last[t, e]
+    }
+    for (t, env), place in starts.items():
+        played = steps, numbers, 2 * numbers
+        for ours, theirs in zip(*map(jax.tree.leaves, (held.sequence[:3], played)), strict=True):
+            assert np.array_equal(ours[:, place], theirs[t : t + len(ours), env])
+        assert held.sequence.memory["cell"][place] == -numbers[t, env]

@@ -1,28 +1,28 @@
 """What is particular to the quick agent and its torso."""
 
-from types import SimpleNamespace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import probes
 import pytest
+from helpers import identical
 from learners import KEY, config_for, first_rollout
 
 import jaxrl
-from jaxrl.agents import quick
+from jaxrl import losses, parts
 from jaxrl.agents.common.exploration import epsilon_z_greedy, nothing_held
 from jaxrl.core.moments import Moments
 from jaxrl.core.types import Explore
+from jaxrl.networks.augmentation import shifted
 from jaxrl.networks.conv import LAST_CHANNEL_GAIN, Conv
 from jaxrl.networks.inputs import normalize
-from jaxrl.networks.torsos import Motion, shifted
-from jaxrl.replay.buffer import Transitions
+from jaxrl.networks.motion import Motion
 
 
-def test_returns_shorten_and_the_discount_rises():
+def test_returns_shorten_and_the_discount_rises_after_each_reset():
     settings = {"n_step": 4, "final_n_step": 1, "first_gamma": 0.2, "gamma": 0.8}
-    config = config_for("quick", agent__horizon_steps=1024)
+    config = config_for("quick", agent__horizon_steps=1024, agent__resets=10_240)
     config = config.replace({f"agent.{key}": value for key, value in settings.items()})
 
     def loss(learner, batch):
@@ -31,7 +31,7 @@ def test_returns_shorten_and_the_discount_rises():
     config = config.with_factories(agent=lambda *given: jaxrl.make_agent(*given, loss=loss))
     loop, state, rollout = first_rollout(config, probes.probe(100, lambda *_: 1.0))
     update = jax.jit(loop.agent.update)
-    for step, n, gamma in [(0, 4, 0.2), (512, 2, 0.6), (9999, 1, 0.8)]:
+    for step, n, gamma in [(0, 4, 0.2), (512, 2, 0.6), (9999, 1, 0.8), (10_752, 2, 0.6)]:
         metrics = update(state.agent, rollout, KEY, step)[1]
         assert metrics["loss"] == pytest.approx(sum(gamma**i for i in range(n)), rel=1e-4)
         assert metrics["discount"] == pytest.approx(gamma**n, rel=1e-4)
@@ -48,15 +48,17 @@ def test_a_random_action_is_held_for_a_heavy_tailed_time():
 
 
 @pytest.mark.parametrize("explore", Explore)
-def test_actions_are_drawn_by_a_softmax_of_symlog_values_unless_greedy(explore):
+def test_actions_are_drawn_by_a_softmax_of_relative_values_unless_greedy(explore):
     def q_values(outputs):  # At a temperature of 0.5, the odds are 1 to 3.
-        return jnp.tile(quick.symexp(2 + 0.5 * jnp.log(jnp.array([1.0, 3.0]))), (len(outputs), 1))
+        return jnp.tile(
+            0.05 * losses.symexp(2 + 0.5 * jnp.log(jnp.array([1.0, 3.0]))), (len(outputs), 1)
+        )
 
     config = config_for("quick", agent__temperature=0.5, agent__epsilon_end=0)
     config = config.with_factories(agent=lambda *given: jaxrl.make_agent(*given, q_values=q_values))
     loop, state, rollout = first_rollout(config, probes.probe(100, lambda *_: 1.0))
     timesteps = jax.tree.map(lambda x: x[0].repeat(500, 0), rollout.timesteps)
-    policy, memory = loop.agent.policy(state.agent), nothing_held(len(timesteps.first))
+    policy, memory = loop.agent.policy(state.agent), loop.agent.init_memory(len(timesteps.first))
     action, *_ = loop.agent.act(policy, memory, timesteps, KEY, jnp.int32(10**6), explore)
     assert action.mean() == pytest.approx(0.75 if explore else 1, abs=0.02)
 
@@ -100,15 +102,51 @@ def test_each_image_is_shifted_with_all_its_frames_together():
 
 @pytest.mark.parametrize("value", [-3.0, 0.05, 1.0, 40.0])
 def test_the_histogram_holds_small_and_large_values_alike(value):
-    settings = jaxrl.load_config("quick/atari100k").agent
-    batch = Transitions(None, jnp.array([0]), jnp.array([value]), jnp.zeros(1), None, None, None)
-
-    def loss(logits):
-        learner = SimpleNamespace(online=lambda _: logits[None, None])
-        learner.target = learner.online
-        return quick.histogram_loss(settings, learner, batch)["loss"].sum()
-
+    histogram = parts.Histogram(-10, 100, 51)
     # The gradient of a cross-entropy is the prediction less the target.
-    target = 1 / settings.atoms - jax.grad(loss)(jnp.zeros(settings.atoms))
-    held = quick.expected_values(settings, jnp.log(target.clip(1e-12)))
-    assert held == pytest.approx(value, rel=0.01)
+    slope = jax.grad(lambda x: histogram.fit(x, jnp.float32(value))["loss"])(jnp.zeros(51))
+    assert histogram.values(jnp.log((1 / 51 - slope).clip(1e-12))) == pytest.approx(value, rel=0.01)
+
+
+def test_a_reset_keeps_a_share_of_the_convolutions_and_starts_the_rest_anew():
+    def weights(number):
+        conv = {"kernel": jnp.full((1, 1, 1, 1), number), "bias": jnp.full(1, number)}
+        dense = {"kernel": jnp.full((1, 1), number), "bias": jnp.full(1, number)}
+        return {"params": {"conv": conv, "dense": dense, "place_bias": jnp.full((1, 1, 1), number)}}
+
+    old, new = (
+        jaxrl.LearnerState(weights(x), jnp.float32(x), target=weights(9.0)) for x in (8.0, 0.0)
+    )
+    hook = parts.shrink_and_perturb([3], keep=0.25)
+    assert identical(hook(old, lambda: new, jnp.uint32(2)), old)
+    after = hook(old, lambda: new, jnp.uint32(3))
+    assert [x.item() for x in jax.tree.leaves(after.params)] == [2, 2, 0, 0, 2]
+    assert after.optimizer == 0
+    assert identical(after.target, after.params)
+
+
+def test_a_run_resets_at_its_steps_keeps_its_statistics_and_anneals_after_the_last():
+    config = config_for(
+        "quick",
+        total_steps=2048,
+        agent__resets="500,1024,2048",
+        agent__gradient_steps=2,
+        network__normalize_observations=True,
+    )
+    trainer = jaxrl.make_trainer(config, env=probes.match_the_cue)
+    state, counts, rates = trainer.init(KEY), [], []
+    for update in range(1, 9):
+        state, metrics = trainer.update(state)
+        counts.append(optax.tree.get(state.agent.learner.optimizer, "count").item())
+        rates.append(metrics["learning_rate"] / config.agent.learning_rate)
+        assert state.params["seen"].rows == 128 * update
+    assert counts == [2, 0, 2, 0, 2, 4, 6, 8]
+    assert rates == pytest.approx([1, 1, 1, 1, 1, 0.75, 0.5, 0.25])
+
+
+def test_the_sharp_torso_does_not_see_the_backgrounds_brightness():
+    images = np.random.default_rng(0).uniform(0, 0.5, (2, 36, 36, 4)).astype(np.float32)
+    torso = parts.Sharp((4, 4, 4))
+    apply = jax.jit(lambda x: torso.init_with_output(KEY, x)[0])
+    np.testing.assert_allclose(apply(images), apply(images + 0.4), atol=1e-3)
+    assert not np.allclose(*apply(images), atol=1e-2)

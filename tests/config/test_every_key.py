@@ -35,13 +35,21 @@ OTHERS = {
     "network.torso": "impala",
     "lag": 1,
     "agent.average_decay": 0.5,
+    "agent.epsilon_delay": 1000,
+    "agent.epsilon_until": 1000,
+    "agent.resets": 2000,
+    "agent.augment_shift": 2,
 }
 # These need another run, game or key to go with them. Their extensions' tests show them at work.
 NEED_MORE = {"agent.skills", "agent.imitate", "agent.teacher", "agent.independent", "env.model"}
 NEED_MORE |= {"network.observes"}
 ONLY_IN_EVALUATION = {"agent.noisy_evaluation"}
-CASES = [(preset, "agent.", {}) for preset in PRESETS.values()] + [
-    ("rainbow/cartpole", "agent.", {}),
+NO_IMAGES = {"agent.augment_shift": None}
+CASES = [(x, "agent.", NO_IMAGES) for x in dict.fromkeys(PRESETS.values())] + [
+    ("rainbow/cartpole", "agent.", NO_IMAGES),
+    ("spr/atari100k", ("agent.augment", "agent.jumps", "agent.hidden", "agent.prediction"), {}),
+    ("der/atari100k", ("agent.noisy_epsilon", "network.padded"), {}),
+    ("btr/atari", ("agent.munchausen_", "network.width", "network.spectral", "network.pooled"), {}),
     ("dqn/cartpole", "network.", {"network.torso": None}),
     ("pqn/cartpole", "network.", {"network.torso": None}),
     ("sac/pendulum", "network.", {"network.torso": None}),

@@ -15,7 +15,7 @@ from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.storage.arrays import fingerprint
 from jaxrl.runs.storage.checkpoints import FORMAT
 
-FIXTURES = Path(__file__).parent / "stored_runs"
+FIXTURES = Path(__file__).parents[1] / "stored_runs"
 
 
 # Each has two seeds and is stopped half-way. With it is where its policy keeps the weights.

@@ -162,7 +162,7 @@ def test_a_priority_is_a_power_of_the_error_and_the_weights_make_up_for_it():
 def test_noise_is_factorised_and_only_on_dense_layers():
     layers = {"conv": {"kernel": jnp.zeros((3, 3, 2, 2))}}
     layers["dense"] = {"kernel": jnp.zeros((100, 50)), "bias": jnp.zeros(50)}
-    noisy = perturb(add_noise_scales({"params": layers}), KEY)["params"]
+    noisy = perturb(add_noise_scales({"params": layers}, 0.5), KEY)["params"]
     assert not noisy["conv"]["kernel"].any()
     assert np.linalg.matrix_rank(np.vstack(jax.tree.leaves(noisy["dense"])), tol=1e-4) == 1
     assert noisy["dense"]["kernel"].std() == pytest.approx(0.05 * np.sqrt(2 / np.pi), rel=0.2)

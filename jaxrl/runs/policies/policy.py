@@ -1,8 +1,10 @@
 """A trained agent that no longer learns."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,8 +13,10 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.settings import Config
-from jaxrl.core.types import Agent, ArraySpec, Explore, Key, TimeStep, Tree
+from jaxrl.core.types import Agent, ArraySpec, Key, TimeStep, Tree
 from jaxrl.envs import build_env
+from jaxrl.runs.policies.saved import SavedPolicy
+from jaxrl.training.evaluation import Evaluator, act_with
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Policy:
     agent: Agent
     params: Tree
     step: int | jax.Array
+    files: tuple[tuple[str, bytes], ...] = ()  # What its agent is built from, beside the config.
 
     @property
     def weights(self) -> Tree:
@@ -68,6 +73,17 @@ class Policy:
         outputs, after = self._predict(self.weights, given, observations)
         return outputs if memory is None else outputs | {"memory": after}
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a folder that `load_policy`, `jaxrl eval` and `jaxrl watch` open.
+
+        The folder must be new, empty, or a saved policy, which it replaces. The policies of vmapped
+        states become seeds 0, 1 and so on, with the last axis counting fastest.
+        """
+        count, axes = np.size(self.step), np.ndim(self.step)
+        params = jax.tree.map(lambda x: x.reshape(count, *x.shape[axes:]), self.params)
+        config = self.config.replace({"seeds": tuple(range(count))})
+        SavedPolicy(path).save(config, params, int(np.max(self.step)), dict(self.files))
+
     @cached_property
     def _observation_spec(self) -> Tree:
         return build_env(self.config).observation_spec
@@ -87,15 +103,41 @@ class Policy:
         return jax.jit(predict)
 
 
-jax.tree_util.register_dataclass(Policy, ["params", "step"], ["config", "agent"])
+jax.tree_util.register_dataclass(Policy, ["params", "step"], ["config", "agent", "files"])
 
 
-def act_with(
-    agent: Agent, weights: Tree, memory: Tree, timestep: TimeStep, key: Key, greedy: bool
-) -> tuple[jax.Array, Tree]:
-    """`Policy.act` as a function of a policy's `weights`."""
-    (params, step), explore = weights, Explore.GREEDY if greedy else Explore.EVALUATION
-    return agent.act(params, memory, timestep, key, step, explore)[:2]
+def evaluate(
+    policy: Policy,
+    episodes: int = 10,
+    key: Key | None = None,
+    greedy: bool = False,
+    max_steps: int | None = None,
+) -> np.ndarray | jax.Array:
+    """The returns of that many whole episodes; on Atari, the raw scores of whole games.
+
+    It works under `jit` and `vmap`. For the policy of vmapped states it gives a row for each, and
+    all of them play from the same starts.
+
+    An episode is cut, with a warning, at `max_steps` or else the config's `eval_max_steps`. Without
+    either, an episode that outlasts 108,000 steps is an error, and so is a number that is not
+    finite. Under `jit` or `vmap` an environment's returns are then NaN, as are those after a cut.
+    """
+    config = policy.config.replace({"eval_max_steps": max_steps or policy.config.eval_max_steps})
+    evaluator = Evaluator(config, policy.agent, episodes, greedy)
+    key = jax.random.key(0) if key is None else key
+
+    def scores(policy: Policy) -> Any:
+        if np.ndim(policy.step):
+            each = (jax.tree.map(itemgetter(i), policy) for i in range(np.shape(policy.step)[0]))
+            return (jnp if traced else np).stack(list(map(scores, each)))
+        if traced:
+            memory = policy.init_memory(evaluator.env.num_envs)
+            return evaluator.traced_scores(policy.weights, memory, key)
+        return np.array([episode.score for episode in evaluator.play(policy.weights, key)])
+
+    # Under jit even the copy of a constant is a tracer.
+    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((policy, jnp.copy(key))))
+    return scores(policy)
 
 
 def _paths(tree: Tree) -> list[Any]:

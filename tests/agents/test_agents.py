@@ -22,7 +22,7 @@ from learners import (
 import jaxrl
 from jaxrl.core.types import Explore
 
-POLICY_GRADIENTS = ["ppo", "a2c", "reinforce"]
+POLICY_GRADIENTS = ["ppo", "a2c", "reinforce", "impala"]
 
 
 def actions_for(agent):
@@ -75,6 +75,7 @@ def test_learns_a_continuous_policy_within_asymmetric_bounds(agent):
         ("a2c", "lnlstm", "300k"),
         ("reinforce", "lstm", "80k"),
         ("pqn", "lstm", "40k"),
+        ("impala", "lstm", "80k"),
     ],
 )
 @pytest.mark.slow
@@ -88,7 +89,8 @@ def test_only_a_memory_recalls_a_cue(agent, memory, steps):
 
 @pytest.mark.parametrize(
     ("agent", "memory"),
-    [(name, "none") for name in AGENTS]
+    # SPR rightly learns to predict an episode's last observation, which is on that row.
+    [(name, "none") for name in AGENTS if name not in ("spr", "bbf")]
     + [slow(name, "lstm") for name in [*POLICY_GRADIENTS, "pqn"]],
 )
 def test_nothing_is_learned_from_the_reset_row(agent, memory):
@@ -147,7 +149,10 @@ def test_every_float_can_be_swept_over_seeds(agent):
     assert metrics["step"].shape == (2, config.num_updates)
 
 
-@pytest.mark.parametrize("preset", [*PRESETS.values(), "quick/atari100k", "ppo/doom-manager"])
+@pytest.mark.parametrize(
+    "preset",
+    [*dict.fromkeys(PRESETS.values()), "quick/atari100k", "spr/atari100k", "ppo/doom-manager"],
+)
 def test_training_traces_with_64_bit_numbers(preset):
     with jax.enable_x64():
         _, metrics = jax.eval_shape(jaxrl.make_train(jaxrl.load_config(preset)), jax.random.key(0))

@@ -8,11 +8,11 @@ import optax
 import pytest
 import scipy.linalg
 from common import summary
-from helpers import cli, fingerprints, identical, signal_in_update
+from helpers import cli, fingerprints, signal_in_update
 
 import jaxrl
 from jaxrl.core.errors import InputError
-from jaxrl.extensions.offline.adversary import Critic, spectrally_normalized
+from jaxrl.extensions.offline.adversary import Critic
 from jaxrl.extensions.offline.data.images import read_images
 from jaxrl.extensions.offline.models.distances import frechet_distance, sliced_distance
 
@@ -38,13 +38,6 @@ def test_the_dirac_gan_converges_with_a_penalty_and_circles_without():
     circling = dirac_orbit(0.0)
     assert 1.2 < abs(circling).min() < abs(circling).max() < 1.6
     assert abs(np.unwrap(np.angle(circling))[-1]) > 10 * 2 * np.pi
-
-
-def test_spectral_norm_leaves_a_largest_singular_value_of_one():
-    layer = {"kernel": jax.random.uniform(KEY, (20, 8)), "bias": jnp.full(8, 3.0)}
-    normalized = spectrally_normalized(layer)
-    assert np.linalg.norm(normalized["kernel"], 2) == pytest.approx(1, abs=0.01)
-    assert identical(normalized["bias"], layer["bias"])
 
 
 def test_the_distance_is_of_sets_and_in_grey_levels():

@@ -71,7 +71,7 @@ def test_jobs_take_plugins_and_their_own_cores_and_save_when_the_suite_is_stoppe
     words = "suite dqn/cartpole agent.name=munchausen --plugin examples/munchausen.py --jobs 2"
     words += f" total_steps=100M log_every=100 --out {tmp_path}"
     process = subprocess.Popen(
-        [sys.executable, "-m", "jaxrl", *words.split()], cwd=Path(__file__).parents[1]
+        [sys.executable, "-m", "jaxrl", *words.split()], cwd=Path(__file__).parents[2]
     )
     folders = [tmp_path / f"dqn-cartpole/CartPole-v1/seed-{seed}" for seed in (0, 1)]
     try:

@@ -33,7 +33,7 @@ def history(path):
 
 
 @pytest.mark.slow
-def test_a_resumed_run_is_one_run_with_every_row(wandb, finished_run, tmp_path):
+def test_each_seed_of_a_resumed_run_is_one_run_with_every_row(wandb, finished_run, tmp_path):
     folder = tmp_path / "run"
     with signal_in_update(7):
         assert cli(*TRAIN, folder).status == 143
@@ -41,13 +41,12 @@ def test_a_resumed_run_is_one_run_with_every_row(wandb, finished_run, tmp_path):
     assert fingerprints(folder) == fingerprints(finished_run)
 
     logs = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
-    assert len({log.name for log in logs}) == 1
-    logged = {row["_step"]: row for log in logs for row in history(log)}
-    metrics = rows(folder / "metrics.csv")
-    assert len(logged) == len(metrics) / 2
-    for row in metrics:
-        value = logged[int(row["step"])][f"seed_{row['seed']}/loss"]
-        assert value == pytest.approx(float(row["loss"]))
+    assert len({log.name for log in logs}) == 2
+    for seed in ("3", "5"):
+        own = [log for log in logs if log.stem.endswith(f"-{seed}")]
+        logged = {row["_step"]: row["loss"] for log in own for row in history(log)}
+        metrics = [row for row in rows(folder / "metrics.csv") if row["seed"] == seed]
+        assert logged == pytest.approx({int(row["step"]): float(row["loss"]) for row in metrics})
 
 
 def test_a_service_that_refuses_costs_no_training(wandb, monkeypatch, tmp_path):

@@ -1,27 +1,61 @@
-"""The policies that a run saved."""
+"""The policies in a run, in a saved folder, in the package or on the Hub."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import jax
 
 from jaxrl.agents import build_agent
 from jaxrl.config import override
-from jaxrl.core.errors import InputError
-from jaxrl.core.extension import Opening, load_hooks
+from jaxrl.core.errors import InputError, unknown
+from jaxrl.core.extension import Hooks, Opening, files_of, load_hooks
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Agent
 from jaxrl.envs import build_env
 from jaxrl.runs.folder import RunFolder
+from jaxrl.runs.policies import hub
+from jaxrl.runs.policies.policy import Policy
+from jaxrl.runs.policies.saved import SavedPolicy
 from jaxrl.runs.storage.arrays import from_arrays, replica
 from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.storage.files import DamagedError
-from jaxrl.training.policy import Policy
+from jaxrl.runs.stored import Stored
+
+PRETRAINED = Path(__file__).parents[2] / "pretrained"
 
 
-def stored_agent(folder: RunFolder, config: Config) -> Agent:
-    """The run's agent, without whatever only its training had to load."""
-    hooks = load_hooks(config, Opening(folder.path, training=False))
-    return build_agent(config, build_env(config), hooks)
+def find(source: str | os.PathLike[str]) -> RunFolder | SavedPolicy:
+    """A folder of the user's own goes before a policy of the package's that has its name."""
+    name = os.fspath(source)
+    if name.startswith(hub.PREFIX):
+        return SavedPolicy(hub.download(name), links=True)
+    if (saved := SavedPolicy(name)).exists():
+        return saved
+    if Path(name).parent == Path(PRETRAINED.name) and not saved.path.exists():
+        known = {f"{PRETRAINED.name}/{x.name}": x for x in PRETRAINED.iterdir()}
+        if Path(name).as_posix() not in known:
+            raise unknown("policy", name, known)
+        # An installer may have linked the package's files.
+        return SavedPolicy(known[Path(name).as_posix()], links=True)
+    return RunFolder(name)
+
+
+def open_source(name: str, otherwise: str = "") -> tuple[RunFolder | SavedPolicy, str]:
+    """Reads SOURCE or DIR@CHECKPOINT, as a setting names another run or a policy."""
+    path, _, which = name.rpartition("@")
+    source = find(name)
+    if isinstance(source, SavedPolicy) or source.holds_run():
+        return source, "best" if source.other_kind() else "latest"
+    if path and RunFolder(path).holds_run():
+        return RunFolder(path), which
+    raise InputError(f"{name} is not a run's folder or a saved policy{otherwise}")
+
+
+def stored_agent(folder: Stored, config: Config) -> tuple[Agent, list[Hooks]]:
+    """Its agent, without whatever only its training had to load."""
+    hooks = load_hooks(config, Opening(folder.files_folder, training=False))
+    return build_agent(config, build_env(config), hooks), hooks
 
 
 def under_other_rules(config: Config, changes: Mapping[str, str]) -> Config:
@@ -55,18 +89,24 @@ def check_playable(trained: Config, changed: Config) -> None:
 
 
 def load_policies(
-    folder: RunFolder, config: Config, seeds: Sequence[int], which: str | int
+    folder: RunFolder | SavedPolicy, config: Config, seeds: Sequence[int], which: str | int
 ) -> dict[int, Policy]:
     for seed in seeds:
         if seed not in config.seeds:
             raise InputError(f"{folder.path} has no seed {seed}; it has {list(config.seeds)}")
-    folder.check_unedited()
-    checkpoint = load_checkpoint(folder.checkpoints, str(which), "policy")
-    agent = stored_agent(folder, config)
+    if isinstance(folder, RunFolder):
+        folder.check_unedited()
+        checkpoint = load_checkpoint(folder.checkpoints, str(which), "policy")
+        arrays, step = checkpoint.items["policy"], checkpoint.step
+    else:
+        arrays, step = folder.arrays(), folder.record().step
+        if str(which) not in ("latest", "best", str(step)):
+            raise InputError(f"{folder.path} is a saved policy, and has only step {step}")
+    agent, hooks = stored_agent(folder, config)
     like = jax.eval_shape(lambda key: agent.policy(agent.init(key)), jax.random.key(0))
-    params = from_arrays(checkpoint.items["policy"], like, (len(config.seeds),))
+    params, files = from_arrays(arrays, like, (len(config.seeds),)), tuple(files_of(hooks).items())
     return {
-        seed: Policy(config, agent, replica(params, config.seeds.index(seed)), checkpoint.step)
+        seed: Policy(config, agent, replica(params, config.seeds.index(seed)), step, files)
         for seed in seeds
     }
 

@@ -36,7 +36,7 @@ def after_one_update(config, env, **parts):
 def test_an_example_uses_only_public_names(path):
     nodes = list(ast.walk(ast.parse(path.read_text())))
     attributes = [x for x in nodes if isinstance(x, ast.Attribute)]
-    for module in (jaxrl, losses):
+    for module in (jaxrl, losses, jaxrl.parts):
         name = module.__name__.rpartition(".")[2]
         assert {x.attr for x in attributes if getattr(x.value, "id", "") == name} <= {
             *module.__all__
@@ -146,8 +146,17 @@ def test_a_transform_has_a_new_key_for_each_batch_and_only_online_has_a_gradient
         ("ppo", {"loss": lambda learner, batch: batch.reward}, 'a dict with "loss"'),
         ("ppo", {"loss": lambda learner, batch: {"loss": batch.reward.mean()}}, "takes the mean"),
         ("dqn", {"loss": lambda learner, batch: {"loss": batch.reward[:, None]}}, r"shape \(64,\)"),
-        ("dqn", {"extra_loss": print}, "give 'dqn' a loss"),
-        ("pqn", {"q_values": print}, "only dqn takes q_values"),
+        ("dqn", {"extra_loss": print}, "'dqn' would ignore extra_loss"),
+        ("pqn", {"q_values": print}, "'pqn' would ignore q_values"),
+        ("impala", {"targets": print}, "'impala' would ignore targets"),
+        ("ppo", {"sequence_length": 2}, "'ppo' would ignore sequence_length"),
+        ("dqn", {"extras": print}, "'dqn' would ignore extras"),
+        ("dqn", {"network": print}, "should be from jaxrl.make_network"),
+        (
+            "ppo",
+            {"targets": lambda params, rollout, outputs: {"target": outputs["value"]}},
+            "should lead with",
+        ),
     ],
 )
 def test_a_part_that_does_not_fit_is_refused(agent, parts, cause):

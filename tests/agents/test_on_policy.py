@@ -12,6 +12,7 @@ from learners import KEY, config_for, first_rollout, learning, trained
 import jaxrl
 from jaxrl.agents import a2c
 from jaxrl.agents.common import micro_batches, minibatches
+from jaxrl.agents.common.minibatches import Minibatch
 
 
 def test_ppo_starts_each_update_on_policy_even_with_a_memory():
@@ -86,16 +87,30 @@ def test_micro_batches_add_up_to_the_whole_gradient(monkeypatch):
     rows = jaxrl.Batch(*[None] * len(jaxrl.Batch._fields))._replace(obs=obs, valid=valid)
     sizes = []
 
-    def terms(params, part, key):
+    def terms(params, part):
         sizes.append(part.valid.size)
-        return {"loss": params["weight"] ** 2 * part.obs.sum((2, 3, 4))}
+        return {"loss": params["weight"] ** 2 * part.batch.obs.sum((2, 3, 4))}
 
-    gradient, means = micro_batches.mean_gradient(
-        terms, {"weight": jnp.array(3.0)}, rows, KEY, True
-    )
+    whole = Minibatch(rows, valid, np.ones(valid.shape), KEY, 0, 0)
+    gradient, means, _ = micro_batches.mean_gradient(terms, {"weight": jnp.array(3.0)}, whole, True)
     mean = obs.sum((2, 3, 4))[valid].mean()
     assert sizes == [micro_batches.MICRO_BATCH_IMAGES]
     np.testing.assert_allclose([gradient["weight"], means["loss"]], [6 * mean, 9 * mean], rtol=1e-5)
+
+
+def test_micro_batches_of_replay_keep_each_sequence_and_error_with_its_transition():
+    rows = np.arange(96.0, dtype=np.float32)
+    sequence = jaxrl.Rollout(None, np.stack([rows, 2 * rows]), None, {"cell": 3 * rows})
+    batch = jaxrl.Transitions(np.zeros((96, 1, 1, 1)), *[None] * 6, sequence=sequence)
+
+    def terms(weight, part):
+        total = part.batch.sequence.actions.sum(0) + part.batch.sequence.memory["cell"]
+        return {"loss": weight * total, "error": total}
+
+    whole = Minibatch(batch, np.ones(96, bool), rows, KEY, 0, 0)
+    gradient, _, error = micro_batches.mean_gradient(terms, jnp.array(1.0), whole, True)
+    assert gradient == pytest.approx((6 * rows**2).mean())
+    assert np.array_equal(error, 6 * rows)
 
 
 @pytest.mark.slow

@@ -1,5 +1,5 @@
 import shutil
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from common import rows
 from helpers import cli, fingerprints, identical, signal_in_update, timesteps
 
 import jaxrl
+from jaxrl.core.values import AS_LIST
 from jaxrl.envs.native.games import Game, batch_of
 from jaxrl.extensions.skills.decisions import by_decision
 
@@ -31,7 +32,11 @@ class Chore(NamedTuple):
     sign: jax.Array
 
 
-@jaxrl.register("env", "Chores", settings={"actions": (0, 1, 2, 3)})
+class ChoresSettings(jaxrl.EnvSettings):
+    actions: Annotated[tuple[int, ...], AS_LIST] = (0, 1, 2, 3)
+
+
+@jaxrl.register("env", "Chores", ChoresSettings)
 def chores(settings):
     """Ten steps in one room. A point needs the action 2 x room + sign, and the sign changes."""
 
@@ -87,9 +92,9 @@ def test_a_decisions_row_has_its_discounted_rewards_and_its_own_discount():
     assert seen.timesteps.reward[3:, 0].tolist() == [1 + 2 / 2 + 4 / 4, 8, 0, 3, 5 + 7 / 2]
     assert seen.timesteps.discount[3:, 0].tolist() == [0.25, 0, 1, 1, 0.5]
     values = jnp.arange(9.0)[:, None]
-    returns = jaxrl.gae(steps, values, 0.5, 1) + values[:-1]
+    returns = jaxrl.losses.gae(steps, values, 0.5, 1) + values[:-1]
     own = values[jnp.append(seen.actions[:, 0], 8)]
-    own_returns = jaxrl.gae(seen.timesteps, own, 0.5, 1) + own[:-1]
+    own_returns = jaxrl.losses.gae(seen.timesteps, own, 0.5, 1) + own[:-1]
     assert np.allclose(own_returns[seen.valid], returns[seen.actions[seen.valid], 0])
     assert by_decision(rollout, decided, 0.5, 2).actions[:, 0].tolist() == [5, 6]
 

@@ -1,0 +1,1 @@
+"""Trained agents that no longer learn: playing, scoring, saving, loading and sharing them."""
