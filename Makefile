@@ -36,7 +36,7 @@ lint: .venv/with-dev
 	$(BIN)/lint-imports
 
 bench: .venv/with-bench
-	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python -m benchmarks.speed.throughput
 
 .venv/with-train: EXTRAS := $(GPU)
 .venv/with-dev: EXTRAS := [dev]

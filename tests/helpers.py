@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import soak
-from common import summary
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
+from benchmarks.common import summary
+from benchmarks.parity import soak
 from jaxrl.cli import main
 from jaxrl.config import other_kind
 from jaxrl.config.files import presets, read_source

@@ -7,10 +7,10 @@ import imageio.v3 as imageio
 import jax
 import numpy as np
 import pytest
-from common import summary, words
 from helpers import SMALL, cli, contents
 
 import jaxrl
+from benchmarks.common import summary, words
 
 
 @pytest.mark.parametrize(

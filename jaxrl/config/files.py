@@ -1,7 +1,6 @@
 """Presets and config files, as flat settings by dotted key."""
 
 import io
-import json
 import os
 import re
 import tomllib
@@ -73,11 +72,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                 raise InputError(f"{path}: a config may have at most {MAX_BYTES:,} bytes")
-        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        number = data.count(b"\n", 0, error.start) + 1
+        number = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {number} is not UTF-8; save the file as UTF-8") from None
     for number, line in enumerate(text.splitlines(), start=1):
         if len(line) > MAX_LINE:

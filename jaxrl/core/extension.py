@@ -47,7 +47,7 @@ class RunKind(NamedTuple):
     noun: str
     advice: str  # For someone who took it for an agent.
     resolve: Callable[[Any], RunSettings]  # From layers of settings.
-    resume: Callable[[Path, Mapping[str, Any], bool], None]  # (folder, overrides, accept_parts)
+    resume: Callable[[Path, Mapping[str, Any], bool], None]  # (folder, overrides, accept_changes)
 
 
 class Extension(NamedTuple):

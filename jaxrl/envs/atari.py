@@ -50,7 +50,7 @@ class Settings(RuleSettings):
     cropped: bool = False
     """Play from pixels though envpool shows only the first 210 rows of this game's screen."""
     envpool_lives: bool = False
-    """Leave the reset after a lost life to envpool, as runs of format 1 do. It drops the points
+    """Leave the reset after a lost life to envpool, as CleanRL's scripts do. It drops the points
     that are won meanwhile from training's scores."""
 
     training_keys: ClassVar[tuple[str, ...]] = ("envpool_lives",)

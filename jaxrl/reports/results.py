@@ -15,15 +15,13 @@ from jaxrl.core.values import Count, Name, Seeds
 from jaxrl.envs.atari import is_cropped
 from jaxrl.reports.pooling import Making, check_pool, making
 from jaxrl.reports.references import ScoredBy, Terms
+from jaxrl.runs import migrations
 from jaxrl.runs.folder import RunFolder, find_runs
-from jaxrl.runs.logs.agent_logger import RECENT_EPISODES
 from jaxrl.runs.logs.curve import running_means
 from jaxrl.runs.logs.tables import (
     EPISODES,
     EVALUATIONS,
     METRICS,
-    Mark,
-    marks_in,
     read_episodes,
     read_rows,
 )
@@ -80,34 +78,10 @@ def _read_settings(run: RunFolder) -> dict[str, Any]:
     return settings
 
 
-def _read_episodes(run: RunFolder, summary: dict[str, Any]) -> np.ndarray:
+def _read_episodes(run: RunFolder, summary: dict[str, Any], table: str) -> np.ndarray:
     """A killed run's last rows are past its checkpoint, and will be played again."""
-    if mark := summary.get("episodes_mark"):
-        return read_episodes(run.path, Mark(*mark))
-    # Format 1 allows a summary without the mark. A checkpoint may then have the length.
-    episodes = read_episodes(
-        run.path, marks_in(run.checkpoints.notes(summary["steps"])).get(EPISODES)
-    )
-    episodes = episodes[episodes[:, 1] <= summary["steps"]]
-    for seed in np.unique(episodes[:, 0]):
-        _, steps, returns = episodes[episodes[:, 0] == seed].T
-        recent = summary.get("seeds", {}).get(f"{seed:.0f}", {}).get("recent_return")
-        ends_right = not isinstance(recent, float) or np.isclose(
-            returns[-RECENT_EPISODES:].mean(), recent, atol=1e-4
-        )
-        if (np.diff(steps) < 0).any() or not ends_right:
-            raise InputError(
-                f"{run.path / EPISODES} is not as the run wrote it: rows were changed or sorted"
-            )
-    return episodes
-
-
-def _read_evaluations(run: RunFolder, summary: dict[str, Any]) -> np.ndarray:
-    if stored := summary.get("evaluations_mark"):
-        mark: Mark | None = Mark(*stored)
-    else:
-        mark = marks_in(run.checkpoints.notes(summary["steps"])).get(EVALUATIONS)
-    episodes = read_episodes(run.path, mark, EVALUATIONS)
+    mark = migrations.mark(summary, table, run.path, run.checkpoints.notes)
+    episodes = read_episodes(run.path, mark, table)
     return episodes[episodes[:, 1] <= summary["steps"]]
 
 
@@ -121,7 +95,7 @@ def _read_clock(run: RunFolder, summary: dict[str, Any]) -> np.ndarray:
 
 
 def _game_of(settings: dict[str, Any]) -> GameIdentity:
-    """For a run that recorded none. On Atari, such a run has only its protocol for rules."""
+    """For a run whose environment named none."""
     levels = f"levels={settings['env.levels']}" if "env.levels" in settings else ""
     return GameIdentity(settings["env.id"], str(settings.get("env.protocol", levels)))
 
@@ -173,7 +147,7 @@ def _read(folder: Path, last: int | None, score: ScoredBy | None) -> Iterator[Re
         )
     game = record.game or _game_of(settings)
     scored_by = score or _usual_score(game, settings)
-    training, clock = _read_episodes(run, summary), _read_clock(run, summary)
+    training, clock = _read_episodes(run, summary, EPISODES), _read_clock(run, summary)
     if scored_by == "training":
         scored = training
     elif saved := saved_scores(run):
@@ -184,7 +158,7 @@ def _read(folder: Path, last: int | None, score: ScoredBy | None) -> Iterator[Re
         }
         settings[BEST] = saved.checkpoint == "best" or None
     else:
-        scored = _read_evaluations(run, summary)
+        scored = _read_episodes(run, summary, EVALUATIONS)
     made, notes = making(settings, record, scored_by), _notes(settings, scored_by)
     for seed in settings["seeds"]:
         _, ends, returns = scored[scored[:, 0] == seed].T

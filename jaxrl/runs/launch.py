@@ -1,4 +1,8 @@
-"""Starts or resumes a run, or all the runs of a sweep."""
+"""Starts or resumes a run, or all the runs of a sweep.
+
+`_launch` checks the settings, opens the folders and builds the trainer, in that order. Nothing is
+written until all three have passed.
+"""
 
 import contextlib
 import os
@@ -61,14 +65,13 @@ def start(
     folder = RunFolder(default_folder(config, request) if out is None else out)
     if not request.sweep:
         request = request._replace(sweep=folder.record().sweep if folder.holds_run() else [])
-        members = {point_of(config, request.sweep): Member(folder, config)}
-        return _launch(members, request, devices, listeners)
+        return _launch([Member(folder, config)], request, devices, listeners)
     if folder.holds_run():
         raise InputError(f"{folder.path} holds a run that is no sweep; choose another with --out")
-    members = {}
-    for index, point in enumerate(request.sweep):
+    members = []
+    for point in request.sweep:
         own = override(config, point | {"label": f"{config.label} {_name(point)}"})
-        members[index] = Member(RunFolder(folder.path / _name(point)), own)
+        members.append(Member(RunFolder(folder.path / _name(point)), own))
     return _launch(members, request, devices, listeners)
 
 
@@ -87,15 +90,11 @@ def resume(
             RunFolder(record.parent) for record in sorted(folders[0].path.glob("*=*/run.json"))
         ]
         folders = inside or folders
-    sweep = folders[0].record().sweep
-    request = Request(identify(folders[0].config(**factories)), sweep, True, accept_changes)
-    members = {}
-    for folder in folders:
-        saved = folder.config(**factories)
-        check_usable(folder, override(saved, overrides), request)  # Before its point is trusted.
-        members[point_of(saved, sweep)] = Member(folder, override(saved, overrides))
+    members = [Member(x, override(x.config(**factories), overrides)) for x in folders]
+    request = Request(identify(members[0].config), folders[0].record().sweep, True, accept_changes)
     if folders[0].path != RunFolder(path).path:
-        for point in (x for index, x in enumerate(sweep) if index not in members):
+        present = {point_of(config, request.sweep) for _, config in members}
+        for point in (x for index, x in enumerate(request.sweep) if index not in present):
             warnings.warn(
                 f"{path} has no {_name(point)}; the sweep's first command trains it", stacklevel=2
             )
@@ -103,63 +102,63 @@ def resume(
 
 
 def _launch(
-    members: Members, request: Request, devices: int | None, listeners: Listeners
+    members: list[Member], request: Request, devices: int | None, listeners: Listeners
 ) -> list[RunFolder]:
-    started, config = time.monotonic(), next(iter(members.values())).config
+    started = time.monotonic()
+    _check_settings(members, request)
+    for group, seen in [(x, _summaries(x)) for x in _open(members, request)]:
+        replicas = _build(group, request, devices)
+        with held_signals() as stop, contextlib.ExitStack() as locks:
+            for folder, _ in group.values() if hosts.leads() else []:
+                locks.enter_context(locked(folder.path))
+            hosts.wait()
+            # Another process may have been here meanwhile.
+            untouched = not hosts.largest(_summaries(group) != seen)[0]
+            if untouched or _open(list(group.values()), request):
+                _train(group, request, replicas, stop, started, listeners)
+        started = time.monotonic()
+    for folder, _ in members if hosts.leads() else []:
+        accept_code(folder, request)
+    return [folder for folder, _ in members]
+
+
+def _check_settings(members: list[Member], request: Request) -> None:
+    config = members[0].config
     if config.deterministic:
         request_determinism()
     facts = config.flat() | request.code | {"env.threads": None, "the sweep": request.sweep}
     hosts.check_agreed(facts, "give all the same command")
-    if not any(folder.holds_run() for folder, _ in members.values()):
+    if not any(folder.holds_run() for folder, _ in members):
         check_size(len(config.seeds), len(request.sweep or [{}]))
-    if _has_work(members, request):
-        check_installed(config)
-        for group in _groups(members):
-            _launch_group(group, request, devices, started, listeners)
-            started = time.monotonic()
-    for folder, _ in members.values() if hosts.leads() else []:
-        accept_code(folder, request)
-    return [folder for folder, _ in members.values()]
 
 
-def _groups(members: Members) -> list[Members]:
-    """Those that can share a vmap. One that was resumed or extended alone goes on alone."""
+def _open(members: list[Member], request: Request) -> list[Members]:
+    """The unfinished ones, in groups that can share a vmap: at one step, and of one length."""
     groups: dict[Any, Members] = {}
-    for point, (folder, config) in members.items():
+    for member in members:
+        folder, config = member
+        check_usable(folder, config, request)
         if not folder.is_finished(config):
             place = config.total_steps, max(folder.checkpoints.steps(), default=0)
-            groups.setdefault(place, {})[point] = members[point]
+            groups.setdefault(place, {})[point_of(config, request.sweep)] = member
+    hosts.check_agreed({"finished": not groups}, SHARE_THE_FOLDER)
+    for folder, _ in [] if groups else members:
+        reached = folder.summary().get("reached_target")
+        reason = "reached its target_return" if reached else "finished"
+        say(f"{folder.path} has already {reason}; nothing to do")
     return list(groups.values())
 
 
-def _launch_group(
-    members: Members, request: Request, devices: int | None, started: float, listeners: Listeners
-) -> None:
-    (first, config), sweep = next(iter(members.values())), request.sweep
+def _summaries(group: Members) -> list[Any]:
+    return [(folder.holds_run(), folder.summary()) for folder, _ in group.values()]
+
+
+def _build(group: Members, request: Request, devices: int | None) -> Replicas:
+    (first, config), sweep = next(iter(group.values())), request.sweep
+    check_installed(config)
     before = first.record().starts[-1].devices if first.holds_run() else None
     devices = count_devices(devices, before, len(config.seeds) * len(sweep or [{}]), config.shards)
-    replicas = Replicas(config, sweep, devices, first.path if first.checkpoints.steps() else None)
-    with held_signals() as stop, contextlib.ExitStack() as locks:
-        for folder, _ in members.values() if hosts.leads() else []:
-            locks.enter_context(locked(folder.path))
-        hosts.wait()
-        if _has_work(members, request):  # Another process may have been here meanwhile.
-            _train(members, request, replicas, stop, started, listeners)
-
-
-def _has_work(members: Members, request: Request) -> bool:
-    for folder, config in members.values():
-        check_usable(folder, config, request)
-    finished = all(folder.is_finished(config) for folder, config in members.values())
-    hosts.check_agreed({"finished": finished}, SHARE_THE_FOLDER)
-    if not finished:
-        return True
-    for folder, _ in members.values():
-        reason = (
-            "reached its target_return" if folder.summary().get("reached_target") else "finished"
-        )
-        say(f"{folder.path} has already {reason}; nothing to do")
-    return False
+    return Replicas(config, sweep, devices, first.path if first.checkpoints.steps() else None)
 
 
 def _train(

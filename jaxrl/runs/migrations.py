@@ -1,27 +1,37 @@
 """What earlier formats stored, as today's. Nothing else knows of them."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from jaxrl.core.errors import InputError
 from jaxrl.envs.atari import is_cropped
 from jaxrl.envs.host.pools import task_ids
 from jaxrl.runs.code import source_key
+from jaxrl.runs.logs.tables import EPISODES, Mark, marks_in, read_episodes
 
 Stored = dict[str, Any]
+# What a fit without these keys had.
+DENSE_MODELS: dict[str, Stored] = {
+    "frames": {"model.convolutional": False},
+    "gan": {"model.filters": None},
+}
 
 
 def settings(stored: Stored, format: int) -> Stored:
     """Dotted keys, with those added that give the run the behaviour that it had."""
     if stored.get("agent.temperature") and "agent.longest_hold" in stored:
         stored = {"agent.temperature_floor": 1.0} | stored
+    stored = DENSE_MODELS.get(str(stored.get("model.name")), {}) | stored
     if format > 1:
         return stored
     had = recipe(stored)
     if stored.get("network.torso") == "impala":
         had.setdefault("network.initializer", "orthogonal")
-    if {
-        "agent.anneal_to",
-        "agent.warmup_steps",
-    } <= stored.keys():  # A limit that was unset was not written.
+    # A limit that was unset was not written.
+    if {"agent.anneal_to", "agent.warmup_steps"} <= stored.keys():
         had.setdefault("agent.max_grad_norm", None)
     return {key: x for key, x in had.items() if (key, x) != ("eval_max_steps", 27_000)}
 
@@ -53,3 +63,24 @@ def manifest(content: Stored) -> Stored:
     if "settings" in notes:
         notes = notes | {"settings": settings(notes["settings"], content["format"])}
     return content | {"notes": notes, "evaluated": bool(evaluated)}
+
+
+def mark(summary: Stored, table: str, folder: Path, notes: Callable[[int], Stored]) -> Mark | None:
+    """Where a table of episodes ends, for a summary that may not say. `notes` are by step."""
+    if stored := summary.get(f"{Path(table).stem}_mark"):
+        return Mark(*stored)
+    found = marks_in(notes(summary["steps"])).get(table)
+    if table == EPISODES:  # There may be no checksum, so the rows must fit the summary.
+        episodes = read_episodes(folder, found)
+        episodes = episodes[episodes[:, 1] <= summary["steps"]]
+        for seed in np.unique(episodes[:, 0]):
+            _, steps, returns = episodes[episodes[:, 0] == seed].T
+            recent = summary.get("seeds", {}).get(f"{seed:.0f}", {}).get("recent_return")
+            fits = not isinstance(recent, float) or np.isclose(
+                returns[-20:].mean(), recent, atol=1e-4
+            )
+            if (np.diff(steps) < 0).any() or not fits:
+                raise InputError(
+                    f"{folder / table} is not as the run wrote it: rows were changed or sorted"
+                )
+    return found

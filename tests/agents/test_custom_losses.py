@@ -12,11 +12,11 @@ import probes
 import pytest
 import qr_dqn
 import spo
-from common import rows
 from helpers import cli, identical, outcome, signal_in_update, small_config
 from learners import KEY, config_for, first_rollout, learning, trained
 
 import jaxrl
+from benchmarks.common import rows
 from jaxrl import losses
 
 EXAMPLES = {munchausen: "dqn", qr_dqn: "dqn", drq: "dqn", spo: "ppo"}

@@ -73,11 +73,10 @@ def test_every_preset_is_labelled_with_its_own_name():
         FILE.encode("utf-8-sig"),
         FILE.replace("\n", "\r\n"),
         FILE.replace("\n", "\r"),
-        FILE.replace("\n", "\r\n").encode("utf-16"),
         FILE.replace("= true", "= True"),
         *(FILE.replace("10_000_000", count) for count in ("1e7", '"10M"', '"10000k"', '"1e7"')),
     ],
-    ids=["plain", "mark", "crlf", "cr", "utf-16", "True", "1e7", "10M", "10000k", "quoted"],
+    ids=["plain", "mark", "crlf", "cr", "True", "1e7", "10M", "10000k", "quoted"],
 )
 def test_a_file_is_read_as_people_save_it(data, tmp_path):
     assert read(tmp_path, data, "mes réglages (1).toml").flat() == EXPECTED.flat()
@@ -262,3 +261,9 @@ def test_any_override_applies_or_is_refused(key, text):
     }
     if text.isdecimal():
         assert after[key] in (int(text), float(text), (int(text),), text, (text,))
+
+
+def test_a_file_in_another_encoding_is_refused_with_the_remedy(tmp_path):
+    (path := tmp_path / "mine.toml").write_bytes(FILE.encode("utf-16"))
+    with pytest.raises(ValueError, match="line 1 is not UTF-8; save the file as UTF-8"):
+        jaxrl.load_config(path)

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 import psutil
 import pytest
-from common import command, summary
 from helpers import cli, play, random_actions, slow
 
 import jaxrl
+from benchmarks.common import command, summary
 from jaxrl.envs import doom, procgen
 from jaxrl.envs.host import handles
 

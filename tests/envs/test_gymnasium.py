@@ -8,11 +8,11 @@ import jax
 import numpy as np
 import psutil
 import pytest
-from common import summary
 from gymnasium import spaces, wrappers
 from helpers import cli, fingerprints, identical, play, random_actions, slow, small_config
 
 import jaxrl
+from benchmarks.common import summary
 from jaxrl.envs import build_env
 from jaxrl.networks.distributions import to_action
 from jaxrl.training.episodes import keep_score, new_tally

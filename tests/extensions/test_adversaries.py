@@ -7,10 +7,10 @@ import numpy as np
 import optax
 import pytest
 import scipy.linalg
-from common import summary
 from helpers import cli, fingerprints, signal_in_update
 
 import jaxrl
+from benchmarks.common import summary
 from jaxrl.core.errors import InputError
 from jaxrl.extensions.offline.adversary import Critic
 from jaxrl.extensions.offline.data.images import read_images

@@ -7,10 +7,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from common import rows, summary
 from helpers import cli, contents, scalars
 
 import jaxrl
+from benchmarks.common import rows, summary
 from jaxrl.extensions.offline.fits.driver import Chunks
 from jaxrl.runs.storage.arrays import fingerprint
 

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import rows
 from helpers import cli, fingerprints, outcome, play, scalars, signal_in_update, small_config
 
 import jaxrl
+from benchmarks.common import rows
 from jaxrl.core.errors import InputError
 from jaxrl.extensions.selfplay.league import League
 from jaxrl.extensions.selfplay.matches import built_in_player

@@ -1,8 +1,9 @@
 import jax
 import numpy as np
 import pytest
-import ram_trees
-from model_based import Budget, learn
+
+from benchmarks.learning import ram_trees
+from benchmarks.learning.model_based import Budget, learn
 
 
 def play(rng, count):

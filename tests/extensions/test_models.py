@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import rows, summary
 from helpers import (
     agent_presets,
     cli,
@@ -17,6 +16,7 @@ from helpers import (
 )
 
 import jaxrl
+from benchmarks.common import rows, summary
 from jaxrl.config.files import presets
 from jaxrl.extensions.offline.config import load_fit_config
 from jaxrl.extensions.offline.models import build_fitter

@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import rows
 from helpers import cli, fingerprints, identical, signal_in_update, timesteps
 
 import jaxrl
+from benchmarks.common import rows
 from jaxrl.core.values import AS_LIST
 from jaxrl.envs.native.games import Game, batch_of
 from jaxrl.extensions.skills.decisions import by_decision

@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from common import rows, words
 from helpers import cli, outcome, play, random_actions, signal_in_update
 from learners import KEY, config_for, trained
 
 import jaxrl
+from benchmarks.common import rows, words
 from jaxrl.extensions.teams import explore, spread
 from jaxrl.runs.storage import slices
 

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from common import words
 from helpers import SMALL, cli, identical, keys, outcome, signal_in_update, small_config
 from learners import DISCRETE, KEY, config_for
 
 import jaxrl
+from benchmarks.common import words
 
 # Flax 0.12.12's cannot be imported with JAX 0.12.2.
 nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)

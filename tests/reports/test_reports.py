@@ -6,10 +6,10 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 import scipy.stats
-from common import rows, summary
 from helpers import cli, contents
 
 import jaxrl
+from benchmarks.common import rows, summary
 from jaxrl.config.files import to_toml
 from jaxrl.reports import figures, statistics
 from jaxrl.reports.analysis import Analysis

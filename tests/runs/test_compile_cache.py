@@ -2,8 +2,9 @@ import os
 import subprocess
 
 import pytest
-from common import command, words
 from helpers import SMALL, fingerprints
+
+from benchmarks.common import command, words
 
 
 def train(out, cache):

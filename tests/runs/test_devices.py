@@ -9,11 +9,11 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from common import rows, summary, words
 from helpers import BREAKOUT, SMALL, cli, fingerprints, outcome, reusing_replicas, signal_in_update
 from jax.flatten_util import ravel_pytree
 
 import jaxrl
+from benchmarks.common import rows, summary, words
 from jaxrl.runs import launch
 from jaxrl.runs.devices.replicas import Replicas
 

@@ -5,9 +5,9 @@ import shutil
 from statistics import fmean
 
 import pytest
-from common import rows, words
 from helpers import SMALL, cli, contents, outcome, signal_in_update
 
+from benchmarks.common import rows, words
 from jaxrl.reports.results import read_groups
 
 TRAIN = ["train", "ppo/cartpole", *words(SMALL), "eval_every=1000", "eval_episodes=3", "seeds=3,5"]

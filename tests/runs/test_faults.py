@@ -6,10 +6,10 @@ from unittest import mock
 import jax.numpy as jnp
 import probes
 import pytest
-from common import summary, words
 from helpers import SMALL, before_update, cli, contents, outcome, small_config
 
 import jaxrl
+from benchmarks.common import summary, words
 from jaxrl.core.errors import RunError
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.logs import tables

@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from common import command, rows, summary
 from helpers import cli, fingerprints
 
 import jaxrl
+from benchmarks.common import command, rows, summary
 from jaxrl.runs.folder import RunFolder
 from jaxrl.runs.storage.arrays import fingerprint
 from jaxrl.runs.storage.checkpoints import FORMAT

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import pytest
-from common import command, summary, words
 from helpers import SMALL, cli, outcome
 
+from benchmarks.common import command, summary, words
 from jaxrl.runs.process import hosts
 
 DQN = {

@@ -7,7 +7,6 @@ import os
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from common import words
 from helpers import (
     SMALL,
     cli,
@@ -19,6 +18,7 @@ from helpers import (
 )
 
 import jaxrl
+from benchmarks.common import words
 from jaxrl.runs.storage import locks, orbax
 
 TRAIN = ["train", "ppo/cartpole", *words(SMALL), "seeds=3,5", "--out"]

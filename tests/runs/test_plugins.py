@@ -9,10 +9,10 @@ import probes
 import pytest
 import residual_torso
 import reward_head
-from common import command, rows, words
 from helpers import SMALL_AGENT, cli, outcome, signal_in_update, small_config
 
 import jaxrl
+from benchmarks.common import command, rows, words
 
 PLUGINS = [f"--plugin={module.__file__}" for module in (corridor, residual_torso, reward_head)]
 SETTINGS = {key: value for key, value in SMALL_AGENT.items() if key != "network.hidden_sizes"} | {

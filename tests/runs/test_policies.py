@@ -6,11 +6,11 @@ import jax
 import numpy as np
 import probes
 import pytest
-from common import rows, summary
 from helpers import fingerprints, keys, small_config
 from learners import KEY
 
 import jaxrl
+from benchmarks.common import rows, summary
 from jaxrl.training import evaluation
 
 

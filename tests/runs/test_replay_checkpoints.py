@@ -3,10 +3,10 @@ import shutil
 
 import jax
 import pytest
-from common import words
 from helpers import cli, contents, identical, keys, outcome, signal_in_update, slow
 
 import jaxrl
+from benchmarks.common import words
 from jaxrl.runs.storage import slices
 
 # The ring goes round several times.

@@ -11,11 +11,11 @@ import numpy as np
 import optax
 import probes
 import pytest
-from common import rows, summary, words
 from helpers import SMALL, cli, contents, small_config
 from learners import KEY
 
 import jaxrl
+from benchmarks.common import rows, summary, words
 from jaxrl.runs.code import identify
 from jaxrl.suite import jobs
 

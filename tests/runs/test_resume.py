@@ -6,8 +6,6 @@ import signal
 import jax
 import numpy as np
 import pytest
-import soak
-from common import command, rows, summary, words
 from helpers import (
     BREAKOUT,
     SMALL_AGENT,
@@ -22,6 +20,8 @@ from helpers import (
 )
 
 import jaxrl
+from benchmarks.common import command, rows, summary, words
+from benchmarks.parity import soak
 
 LSTM_AND_SEEDS = {"network.memory": "lstm", "seeds": "0,1"}
 

@@ -3,10 +3,10 @@ from statistics import fmean
 
 import probes
 import pytest
-from common import rows, summary
 from helpers import fingerprints, scalars, small_config
 
 import jaxrl
+from benchmarks.common import rows, summary
 from jaxrl.runs.storage.arrays import fingerprint
 from jaxrl.runs.storage.checkpoints import Checkpoints
 

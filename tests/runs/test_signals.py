@@ -7,10 +7,10 @@ import subprocess
 import time
 
 import pytest
-from common import command, summary, words
 from helpers import SMALL, cli, signal_in_update
 
 import jaxrl
+from benchmarks.common import command, summary, words
 
 TRAIN = ["train", "ppo/cartpole", *words(SMALL), "seeds=3,5"]
 HANGING = """

@@ -1,10 +1,10 @@
 import shutil
 
 import pytest
-from common import rows, summary, words
 from helpers import SMALL, cli, fingerprints, outcome, signal_in_update
 
 import jaxrl
+from benchmarks.common import rows, summary, words
 
 RATES = (0.0001, 0.003)
 TRAIN = ["train", "ppo/cartpole", *words(SMALL), "--seeds", "0,1"]

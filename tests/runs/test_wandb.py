@@ -2,8 +2,9 @@ import json
 import sys
 
 import pytest
-from common import rows, words
 from helpers import SMALL, cli, fingerprints, signal_in_update
+
+from benchmarks.common import rows, words
 
 TRAIN = ["train", "ppo/cartpole", *words(SMALL), "seeds=3,5", "wandb_project=tests", "--out"]
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import atari as suite
 import psutil
 import pytest
-from common import rows, summary
 from helpers import cli, contents, signal_in_update
+
+from benchmarks.common import rows, summary
 
 
 def test_the_parts_of_a_suite_cover_it_once(capsys):

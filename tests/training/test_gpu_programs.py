@@ -9,10 +9,10 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from gpu_memory import gpu_programs, needed_bytes
 from helpers import slow, small_config
 
 import jaxrl
+from benchmarks.speed.gpu_memory import gpu_programs, needed_bytes
 from jaxrl.core.errors import InputError
 from jaxrl.envs.host import pools
 from jaxrl.extensions.offline.config import load_fit_config

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import rows
 from helpers import fingerprints, identical, outcome, slow
 
 import jaxrl
+from benchmarks.common import rows
 from jaxrl.core import packing
 from jaxrl.envs.host.emulators import Emulators
 from jaxrl.runs import agent_driver, launch

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from common import words
 from helpers import BREAKOUT, cli, fingerprints, identical, outcome, play, signal_in_update
 from jax.flatten_util import ravel_pytree
 from learners import KEY, config_for, first_rollout, trained
 
 import jaxrl
+from benchmarks.common import words
 from jaxrl.envs import atari, halves
 from jaxrl.envs.host import callback
 from jaxrl.envs.host.emulators import Emulators

@@ -31,7 +31,7 @@ METRICS, FINGERPRINTS = "metrics.csv", "fingerprints.csv"
 
 class Mark(NamedTuple):
     length: int
-    checksum: int | None  # CRC-32. Format 1 allows a checkpoint without.
+    checksum: int | None  # CRC-32, if it is known.
 
 
 def number(value: Any) -> str:

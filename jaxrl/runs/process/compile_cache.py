@@ -2,9 +2,9 @@
 
 import os
 import re
-from pathlib import Path
 
 import jax
+import platformdirs
 
 from jaxrl.core.cores import cores
 from jaxrl.runs.process.provenance import processor
@@ -20,7 +20,7 @@ def keep_compiled_programs() -> None:
     # A program that was compiled for other cores would round as it did there.
     machine = re.sub(r"\W+", "-", f"{processor()} {cores()} cores").lower()
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxrl", machine)
+        folder = platformdirs.user_cache_path("jaxrl", appauthor=False) / machine
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):  # The second is for a user without a home.
         return

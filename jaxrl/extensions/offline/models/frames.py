@@ -16,7 +16,7 @@ from pydantic import Field
 from jaxrl.agents.common.optimizers import kernels
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Key, Metrics, Tree
-from jaxrl.core.values import Integer, Size
+from jaxrl.core.values import Integer, Positive, Size
 from jaxrl.extensions.offline.models.contract import (
     Batch,
     DatasetSpec,
@@ -46,13 +46,15 @@ FILMS, FILM_STEPS = 4, 20
 
 
 class Settings(ModelSettings):
+    learning_rate: Positive = 4e-3
+    batch_size: Size = 18
     warmup: Annotated[Size, Field(le=100)] = 4
     """Real frames that are watched."""
-    horizon: Annotated[Size, Field(le=100)] = 5
+    horizon: Annotated[Size, Field(le=100)] = 10
     """Frames that are predicted after them."""
-    width: Size = 256
+    width: Size = 40
     """The width of the hidden layers."""
-    convolutional: bool = False
+    convolutional: bool = True
     """A grid of small memories, each of that width, takes the place of one LSTM."""
     classes: Annotated[Integer, Field(ge=2, le=256)] | None = None
     """Choose each pixel among this many grey levels, in place of a regression."""

@@ -40,16 +40,17 @@ SURVEYED_PIXELS = 2**26  # Enough pictures for a ball to have been everywhere.
 
 
 class Settings(ModelSettings):
-    learning_rate: Positive = 5e-4
+    learning_rate: Positive = 1e-3
+    batch_size: Size = 32
     width: Size = 256
     """The width of the hidden layers."""
-    filters: Size | None = None
-    """Of the convolutions nearest to the picture. If unset, both networks are dense."""
+    filters: Size | None = 16
+    """Of the convolutions nearest to the picture. With none, both networks are dense."""
     blobs: Size = 3
     """Small bright things that a convolutional generator can move as wholes."""
-    critic_steps: Size = 3
+    critic_steps: Size = 1
     """Gradient steps of the critic for each of the generator."""
-    penalty: NonNegative = 10.0
+    penalty: NonNegative = 1.0
     """The weight of the critic's gradient penalty."""
     spectral_norm: bool = False
     """Divide each of the critic's matrices by its largest singular value."""

@@ -1,7 +1,7 @@
 """What resuming and saving cost, and that neither they nor memory grow with a run.
 
-python benchmarks/resume.py growth
-python benchmarks/resume.py worst --game Pong
+python -m benchmarks.speed.resume growth
+python -m benchmarks.speed.resume worst --game Pong
 """
 
 import argparse
@@ -15,9 +15,9 @@ from pathlib import Path
 import jax
 import numpy as np
 import psutil
-from common import command, describe_machine, rows, timed, words
 
 import jaxrl
+from benchmarks.common import command, describe_machine, rows, timed, words
 from jaxrl.envs.atari_rules import FRAME_SKIP, MAX_GAME_FRAMES
 from jaxrl.envs.host.emulators import GENERATION_STEPS
 

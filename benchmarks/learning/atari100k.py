@@ -1,8 +1,8 @@
-"""Runs quick/atari100k a process to a core, adds each score to a CSV file, and prints the table.
+"""Runs a preset on Atari 100k, a process to a core, and keeps each score in a CSV file.
 
-python benchmarks/atari100k.py --seeds 0,1,2 --out runs/100k
-python benchmarks/atari100k.py network.shift=0 --games tuning --seeds 10 --out runs/100k
-python benchmarks/atari100k.py --seeds ""       # only prints what the file has
+python -m benchmarks.learning.atari100k --seeds 0,1 --out runs/100k
+python -m benchmarks.learning.atari100k agent.augment_shift=0 --games tuning --seeds 10
+python -m benchmarks.learning.atari100k --seeds ""       # only prints what the file has
 
 A run that the file already has is skipped, and one that was stopped is resumed.
 """
@@ -18,9 +18,10 @@ from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
-from common import command, rows, summary, timed
 
 import jaxrl
+from benchmarks.common import command, rows, summary, timed
+from jaxrl.arguments import pairs
 from jaxrl.config.changes import settings_digest
 from jaxrl.reports import figures
 from jaxrl.reports.analysis import Analysis
@@ -28,7 +29,6 @@ from jaxrl.reports.numbers import shown
 from jaxrl.reports.references import ATARI_100K, PUBLISHED, Terms, read_references
 from jaxrl.reports.results import Result
 
-PRESET = "quick/atari100k"
 SCORES = Path(__file__).with_name("atari100k.csv")
 TUNING = [
     f"{game}-v5"
@@ -37,7 +37,8 @@ TUNING = [
 
 
 def config_of(changes: list[str]) -> jaxrl.Config:
-    return jaxrl.load_config(PRESET, dict(word.split("=", 1) for word in changes))
+    """The first word is the preset."""
+    return jaxrl.load_config(changes[0], pairs(changes[1:]))
 
 
 def recipe_of(changes: list[str]) -> str:
@@ -54,7 +55,7 @@ def train(changes: list[str], games: list[str], seeds: list[str], out: Path) -> 
         free_cores.put(core)
 
     def run(game: str, seed: str) -> None:
-        suite = command("suite", PRESET, *changes, "--games", game, "--seeds", seed)
+        suite = command("suite", *changes, "--games", game, "--seeds", seed)
         suite += ["--out", str(out / recipe)]
         core = free_cores.get()
         try:
@@ -102,7 +103,7 @@ def report(changes: list[str], figure: Path | None) -> None:
     reported = [row for row in own if int(row["seed"]) < 10]
     print("| Agent | Games | Runs | Interquartile mean | Median |", "| --- " * 5 + "|", sep="\n")
     for label, chosen in {
-        PRESET: reported,
+        config.label: reported,
         "Its untuned games": [row for row in reported if row["game"] not in TUNING],
         "Its tuning seeds": [row for row in own if row not in reported],
     }.items():
@@ -113,7 +114,7 @@ def report(changes: list[str], figure: Path | None) -> None:
             scores = (shown(results[name], 2) for name in ("interquartile mean", "median"))
             print(f"| {agent.name} | {len(agent.games)} | {count} | {' | '.join(scores)} |")
     if figure:
-        figures.aggregates(analysis_of(PRESET, reported, config)).savefig(figure, dpi=150)
+        figures.aggregates(analysis_of(config.label, reported, config)).savefig(figure, dpi=150)
 
 
 def main() -> None:
@@ -121,14 +122,16 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--preset", default="quick/atari100k")
     parser.add_argument("--games", default="all", help="all, tuning, or a list such as Pong-v5")
-    parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--seeds", default="0,1")
     parser.add_argument("--out", type=Path, default=Path("runs/100k"))
     parser.add_argument("--figure", type=Path, help="where to draw the aggregates")
     options = parser.parse_args()
     games = {"all": ATARI_100K, "tuning": TUNING}.get(options.games) or options.games.split(",")
-    train(options.changes, games, [x for x in options.seeds.split(",") if x], options.out)
-    report(options.changes, options.figure)
+    changes = [options.preset, *options.changes]
+    train(changes, games, [x for x in options.seeds.split(",") if x], options.out)
+    report(changes, options.figure)
 
 
 if __name__ == "__main__":

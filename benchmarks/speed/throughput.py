@@ -11,10 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from arithmetic import least_seconds_per_step
-from common import alone, describe_machine
-from timing import Case, Figures, limits, measure
-
+from benchmarks.common import alone, describe_machine
+from benchmarks.speed.arithmetic import least_seconds_per_step
+from benchmarks.speed.timing import Case, Figures, limits, measure
 from jaxrl.runs.process.provenance import machine
 
 SB3, SBX, REJAX = "stable_baselines3", "sbx", "rejax"

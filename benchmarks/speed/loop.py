@@ -1,6 +1,6 @@
 """What the loop around the arithmetic costs, as ratios of speeds on this machine. Needs Linux.
 
-python benchmarks/loop.py [PART...]
+python -m benchmarks.speed.loop [PART...]
 
 All the contenders of a part start together, and then take turns while the others are paused, so
 that a change in the machine's load falls on all.
@@ -22,11 +22,12 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import jax
-from common import command, describe_machine, logged_step, words
 
 import jaxrl
+from benchmarks.common import command, describe_machine, logged_step, words
 from jaxrl.envs.host.emulators import Emulators
 
+MODULE = "benchmarks.speed.loop"
 TURN_SECONDS = 5
 ENDLESS: dict[str, Any] = {"total_steps": 10**7, "eval_every": 0, "target_return": None}
 ENDLESS |= {"checkpoint_every": 10**9, "checkpoint_seconds": 1e6, "log_every": 1024}
@@ -94,10 +95,10 @@ def _started(runner: Runner, case: str) -> Iterator[tuple[subprocess.Popen, Path
         folder, (preset, settings) = Path(scratch, "run"), CASES[case]
         arguments = command("train", preset, *words(ENDLESS | settings), "--out", folder)
         if runner.interface != "command line":
-            call = f"import loop; loop.train{runner.interface, case, str(folder)}"
+            call = f"from {MODULE} import train; train{runner.interface, case, str(folder)}"
             arguments = [sys.executable, "-c", call]
         pinned = [] if runner.core is None else ["taskset", "-c", str(runner.core)]
-        here = Path(__file__).parent
+        here = Path(__file__).parents[2]
         with subprocess.Popen(pinned + arguments, cwd=here, stderr=subprocess.DEVNULL) as process:
             try:
                 yield process, folder

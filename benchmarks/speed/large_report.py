@@ -1,6 +1,6 @@
 """The time and memory of a report on 57 games, from made-up runs of 10M steps.
 
-python benchmarks/large_report.py --out DIR      # look at DIR/report afterwards
+python -m benchmarks.speed.large_report --out DIR      # look at DIR/report afterwards
 """
 
 import argparse
@@ -10,9 +10,9 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from common import command, describe_machine, timed
 
 import jaxrl
+from benchmarks.common import command, describe_machine, timed
 from jaxrl.config.files import to_toml
 from jaxrl.reports.references import BASELINES
 

@@ -1,7 +1,7 @@
 """Everything that must be checked on a GPU, the most telling first. It also runs on a CPU.
 
-python benchmarks/gpu.py --out DIR
-python benchmarks/gpu.py repeat replay --out DIR
+python -m benchmarks.speed.gpu --out DIR
+python -m benchmarks.speed.gpu repeat replay --out DIR
 
 Each part adds its figures to DIR/figures.jsonl as they come. Each is a process of its own, so that
 this one never holds the device. The exit status is 1 if a run does not repeat or resume, or if a
@@ -10,7 +10,6 @@ part fails; speeds are only reported.
 
 import argparse
 import json
-import math
 import os
 import random
 import signal
@@ -23,10 +22,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from common import alone, command, describe_machine, summary, timed, words
-from soak import interrupt, outcome
-from timing import Case, limits, measure
-
+from benchmarks.common import alone, command, describe_machine, summary, timed, words
+from benchmarks.parity.soak import interrupt, outcome
+from benchmarks.speed.presets import CASES, speed
+from benchmarks.speed.timing import limits
 from jaxrl.core.cores import cores
 
 FASTEST = {"half_batches": True, "lag": 1, "network.dtype": "bfloat16"}
@@ -43,7 +42,6 @@ REPEATED: list[tuple[str, dict[str, Any]]] = [
     ("quick/atari100k", SHORT_REPLAY | {"eval_every": 0}),
     ("sac/pendulum", SHORT_REPLAY),
 ]
-TIMED_SECONDS = 20
 PONG_SECONDS = 150
 
 Figures = Iterator[dict[str, Any]]
@@ -70,16 +68,6 @@ def repeat(out: Path) -> Figures:
         yield from pool.map(_repeats, folders, *zip(*REPEATED, strict=True))
 
 
-def _speed(preset: str, updates: int, settings: dict[str, Any], warm_up: int = 2) -> dict[str, Any]:
-    """If that many updates prove too few to believe, it times more."""
-    figures = alone(measure, "jaxrl", Case(preset, warm_up, updates, settings))
-    if figures["seconds"] < TIMED_SECONDS / 2:
-        updates = math.ceil(updates * TIMED_SECONDS / figures["seconds"])
-        figures = alone(measure, "jaxrl", Case(preset, warm_up, updates, settings))
-    kept = ("seconds", "steps_per_second", "device_gigabytes", "peak_gigabytes", "compile_seconds")
-    return {"preset": preset, "settings": settings} | {k: round(figures[k], 2) for k in kept}
-
-
 def _emulators() -> dict[str, int]:
     return {"env.num_envs": 8 * cores()}
 
@@ -88,7 +76,7 @@ def emulators(out: Path) -> Figures:
     limit = alone(limits, *_emulators().values())["emulator_steps_per_second"]
     yield {"emulators_alone": round(limit)}
     for preset in ("ppo/atari-gpu", "pqn/atari-gpu"):
-        figures = _speed(preset, 20, _emulators())
+        figures = speed(preset, 20, _emulators(), warm_up=2)
         yield figures | {"of_the_emulators": round(figures["steps_per_second"] / limit, 2)}
 
 
@@ -110,24 +98,35 @@ def pong(out: Path) -> Figures:
 
 def replay(out: Path) -> Figures:
     for preset in ("dqn/atari", "rainbow/atari"):
-        yield _speed(preset, 1024, SOON, warm_up=256)
+        yield speed(preset, 1024, SOON, warm_up=256)
 
 
-def quick(out: Path) -> Figures:
-    for preset in ("quick/atari100k", "quick/atari100k-gpu"):
-        yield _speed(preset, 20, SOON | {"eval_every": 0}, warm_up=8)
+def modern(out: Path) -> Figures:
+    for preset, (updates, settings, _) in CASES.items():
+        yield speed(preset, updates, settings)
+
+
+def atari100k(out: Path) -> Figures:
+    for preset in ("spr/atari100k", "bbf/atari100k"):
+        folder = out / preset.replace("/", "-")
+        seconds, _ = timed(command("train", preset, "env.id=Boxing", "--out", folder))
+        score = summary(folder)["seeds"]["0"]["evaluation_return"]
+        yield {"preset": preset, "seconds": round(seconds), "score": score}
 
 
 def impala(out: Path) -> Figures:
-    yield _speed("ppo/atari-gpu", 3, _emulators() | {"network.torso": "impala"})
+    yield speed("ppo/atari-gpu", 3, _emulators() | {"network.torso": "impala"}, warm_up=2)
 
 
 def seeds(out: Path) -> Figures:
-    yield _speed("ppo/atari", 3, {"seeds": "0-3"})
-    yield _speed("ppo/pong", 10, {"seeds": "0-3"}, warm_up=0)  # Under vmap, as in the README.
+    yield speed("ppo/atari", 3, {"seeds": "0-3"}, warm_up=2)
+    yield speed("ppo/pong", 10, {"seeds": "0-3"}, warm_up=0)  # Under vmap, as in the README.
 
 
-PARTS = {part.__name__: part for part in (repeat, emulators, pong, replay, quick, impala, seeds)}
+PARTS = {
+    part.__name__: part
+    for part in (repeat, emulators, pong, replay, modern, impala, seeds, atari100k)
+}
 
 
 def _guarded(name: str, out: Path) -> Figures:

@@ -13,9 +13,9 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import rows
 
 import jaxrl
+from benchmarks.common import rows
 from jaxrl.core.cores import cores
 from jaxrl.envs import atari
 from jaxrl.envs.host import pools
@@ -83,11 +83,11 @@ def measure(library: str, case: Case) -> Figures:
     elif library == "jaxrl":
         figures = _one_call(jaxrl.make_train(config), config.seeds)
     elif library == "rejax":
-        from jax_peers import rejax_train
+        from benchmarks.speed.jax_peers import rejax_train
 
         figures = _one_call(rejax_train(config), config.seeds)
     else:
-        from peers import make_model
+        from benchmarks.peers import make_model
 
         model = make_model(library, config)
         model.learn(case.warm_up * config.steps_per_update)

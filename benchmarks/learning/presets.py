@@ -1,7 +1,7 @@
 """Trains presets as a user would, a process for each seed, and prints times and scores.
 
-python benchmarks/learning.py ppo/pong
-python benchmarks/learning.py ppo/mujoco env.id=Hopper-v4 --seeds 0
+python -m benchmarks.learning.presets ppo/pong
+python -m benchmarks.learning.presets ppo/mujoco env.id=Hopper-v4 --seeds 0
 """
 
 import argparse
@@ -9,9 +9,10 @@ import json
 import tempfile
 from pathlib import Path
 
-from common import command, describe_machine, summary, timed
+from benchmarks.common import command, describe_machine, summary, timed
 
 EPISODES = 20
+HEADER = "| preset | seed | seconds | steps | steps/s | last 20 in training | evaluation |"
 
 
 def measure(preset: str, overrides: list[str], seed: str, runs: Path) -> str:
@@ -37,7 +38,7 @@ def main() -> None:
     overrides = [word for word in options.words if "=" in word]
 
     print(describe_machine())
-    print("| preset | seed | seconds | steps | steps/s | last 20 in training | evaluation |")
+    print(HEADER)
     with tempfile.TemporaryDirectory() as scratch:
         for preset in (word for word in options.words if "=" not in word):
             for seed in options.seeds.split(","):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-from common import command, describe_machine, timed
 
 import jaxrl
+from benchmarks.common import command, describe_machine, timed
 from jaxrl.core.types import Key, Tree
 from jaxrl.networks.distributions import to_action, uniform_sample
 

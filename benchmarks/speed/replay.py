@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from common import command, describe_machine, rows, words
+from benchmarks.common import command, describe_machine, rows, words
 
 SIZES = (100_000, 1_000_000)
 LEARNING_STEPS, LOG_EVERY = 3_000, 500

@@ -1,6 +1,6 @@
 """Looks for Pong's ball and paddles in the pictures of a frame predictor or a generator.
 
-python benchmarks/pong_pictures.py FIT --data DATASET
+python -m benchmarks.learning.pong_pictures FIT --data DATASET
 
 Of a predictor: how often the ball is in its place after ten steps, in the test games. Of a
 generator: how often a sample has two paddles and at most one ball, beside real test frames.

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from common import command, describe_machine, logged_step, rows, summary, timed, words
+from benchmarks.common import command, describe_machine, logged_step, rows, summary, timed, words
 
 # Long enough for every slot to move to a fresh emulator, which begins at its step 10,000.
 BREAKOUT = {

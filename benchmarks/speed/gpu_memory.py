@@ -1,6 +1,6 @@
 """The memory of each preset's GPU program with one seed, by the compiler's figure. Needs no GPU.
 
-python benchmarks/gpu_memory.py [PRESET...]
+python -m benchmarks.speed.gpu_memory [PRESET...]
 
 Without a GPU, the program that one would be given is compiled for the CPU. The two compilers fuse
 differently, so the figure is then an estimate. A fit is given Pong's RAM and its frames at 84x84.

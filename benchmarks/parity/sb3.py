@@ -1,6 +1,6 @@
 """Three gradient steps of five agents, beside Stable-Baselines3's from the same weights.
 
-python benchmarks/parity.py [AGENT...]       # needs the bench extra
+python -m benchmarks.parity.sb3 [AGENT...]       # needs the bench extra
 
 Each side runs its own loss, clipping, optimiser and target networks. Only the batch and the normal
 draws are planted. The exit status is 1 if a loss, gradient or weight differs by over 1e-4.
@@ -16,19 +16,25 @@ import jax
 import numpy as np
 import torch
 from flax.traverse_util import flatten_dict
-from peers import make_model
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples, RolloutBufferSamples
 
 import jaxrl
+from benchmarks.parity.planting import (
+    BATCH,
+    REPLAY,
+    STEPS,
+    Arrays,
+    print_table,
+    random_batch,
+    relative,
+)
+from benchmarks.peers import make_model
 from jaxrl.agents.common.optimizers import Optimizer
 from jaxrl.envs import build_env
 from jaxrl.runs.loading import open_loop
 
-STEPS, BATCH, TOLERANCE = 3, 32, 1e-4
 ON_POLICY = {"env.num_envs": 2, "agent.rollout_length": BATCH // 2}
-REPLAY = {"agent.batch_size": BATCH, "agent.learning_starts": 0, "agent.buffer_size": 100}
-REPLAY |= {"agent.rollout_length": 1, "agent.gradient_steps": 1}
 ONE_STEP = {"agent.epochs": 1, "agent.num_minibatches": 1, "agent.clip_value": False}
 ONE_RATE = {"agent.critic_learning_rate": None, "agent.temperature_learning_rate": None}
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -38,8 +44,6 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "sac": ("sac/mujoco", REPLAY | ONE_RATE | {"agent.squash_log_std": False}),
     "td3": ("td3/mujoco", REPLAY),
 }
-
-Arrays = list[np.ndarray]
 
 
 class Step(NamedTuple):
@@ -52,23 +56,6 @@ class Outcome(NamedTuple):
 
     steps: dict[str, list[Step]]
     weights: dict[str, Arrays]
-
-
-def random_batch(env: Any) -> dict[str, np.ndarray]:
-    rng, spec = np.random.default_rng(0), env.observation_spec
-    batch = dict(zip(("reward", "advantage", "target"), rng.normal(size=(3, BATCH)), strict=True))
-    batch["ended"] = 1.0 * (rng.random(BATCH) < 0.2)
-    if isinstance(env.action_spec, jaxrl.DiscreteSpec):
-        obs, next_obs = rng.integers(256, size=(2, BATCH, *spec.shape), dtype=np.uint8)
-        batch["action"] = rng.integers(env.action_spec.n, size=BATCH, dtype=np.int32)
-        # So that ratios are clipped on both sides.
-        batch["log_prob"] = rng.normal(-np.log(env.action_spec.n), 0.15, BATCH)
-    else:
-        obs, next_obs = rng.normal(size=(2, BATCH, *spec.shape))
-        shape = BATCH, len(env.action_spec.low)
-        batch |= {"action": rng.uniform(-1, 1, shape), "noise": rng.normal(size=shape)}
-    batch |= {"obs": obs, "next_obs": next_obs}
-    return {k: x.astype(np.float32) if x.dtype == np.float64 else x for k, x in batch.items()}
 
 
 def as_in_torch(part: Any, agent: str) -> Arrays:
@@ -202,11 +189,6 @@ def train_theirs(config: Any, batch: dict[str, np.ndarray], first: dict[str, Arr
     return Outcome(steps, {k: [x.detach().numpy() for x in v] for k, v in params.items()})
 
 
-def relative(ours: Arrays, theirs: Arrays) -> float:
-    ours_flat, theirs_flat = (np.concatenate([np.ravel(x) for x in y]) for y in (ours, theirs))
-    return float(np.linalg.norm(ours_flat - theirs_flat) / (np.linalg.norm(theirs_flat) or 1))
-
-
 def differences(name: str) -> list[float]:
     """The largest over parts and steps, for losses, gradients, weights and the weights' change."""
     preset, changes = CASES[name]
@@ -229,15 +211,7 @@ def differences(name: str) -> list[float]:
 
 def main() -> int:
     jax.config.update("jax_default_matmul_precision", "highest")
-    print(
-        "| Agent | Losses | Gradients | Weights | Change of weights |", "| --- " * 5 + "|", sep="\n"
-    )
-    largest = 0.0
-    for name in sys.argv[1:] or CASES:
-        found = differences(name)
-        print(f"| `{name}` | {' | '.join(f'{x:.0e}' for x in found)} |", flush=True)
-        largest = np.max([largest, *found[:3]])
-    return int(not largest <= TOLERANCE)
+    return int(not print_table({x: partial(differences, x) for x in sys.argv[1:] or CASES}))
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ import sys
 import tempfile
 from statistics import median
 
-from common import alone, describe_machine, timed
-from timing import Case, measure
+from benchmarks.common import alone, describe_machine, timed
+from benchmarks.speed.timing import Case, measure
 
 # The small case runs for more updates, so that the machine's drift falls on it too.
 CASES = {

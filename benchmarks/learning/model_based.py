@@ -1,7 +1,7 @@
 """Learns an Atari game from 100,000 real steps, by training inside a model of its RAM.
 
-python benchmarks/model_based.py --seed 0 --out runs/model-based
-python benchmarks/model_based.py --game Boxing --seed 0 --out runs/model-based-boxing
+python -m benchmarks.learning.model_based --seed 0 --out runs/model-based
+python -m benchmarks.learning.model_based --game Boxing --seed 0 --out runs/model-based-boxing
 
 Each round plays the real game, fits the model of ram_trees.py to all the play so far, and then
 trains PPO on short episodes of the model that begin in real states. Nothing here knows a game's
@@ -21,10 +21,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import ram_trees
-from ram_trees import BYTES, Forest, Trees
 
 import jaxrl
+from benchmarks.learning import ram_trees
+from benchmarks.learning.ram_trees import BYTES, Forest, Trees
 from jaxrl.core.types import ActionSpec, Key, Tree
 from jaxrl.envs.native.games import Game, batch_of
 from jaxrl.networks.distributions import uniform_sample

@@ -1,0 +1,1 @@
+"""Agreement with other libraries, and of killed runs with unbroken ones."""

@@ -1,0 +1,49 @@
+"""The batch that both sides of a comparison are given, and how their results are compared."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import jaxrl
+
+STEPS, BATCH, TOLERANCE = 3, 32, 1e-4
+REPLAY = {"agent.batch_size": BATCH, "agent.learning_starts": 0, "agent.buffer_size": 100}
+REPLAY |= {"agent.rollout_length": 1, "agent.gradient_steps": 1}
+
+Arrays = list[np.ndarray]
+
+
+def random_batch(env: Any) -> dict[str, np.ndarray]:
+    rng, spec = np.random.default_rng(0), env.observation_spec
+    batch = dict(zip(("reward", "advantage", "target"), rng.normal(size=(3, BATCH)), strict=True))
+    batch["ended"] = 1.0 * (rng.random(BATCH) < 0.2)
+    if isinstance(env.action_spec, jaxrl.DiscreteSpec):
+        obs, next_obs = rng.integers(256, size=(2, BATCH, *spec.shape), dtype=np.uint8)
+        batch["action"] = rng.integers(env.action_spec.n, size=BATCH, dtype=np.int32)
+        # So that ratios are clipped on both sides.
+        batch["log_prob"] = rng.normal(-np.log(env.action_spec.n), 0.15, BATCH)
+    else:
+        obs, next_obs = rng.normal(size=(2, BATCH, *spec.shape))
+        shape = BATCH, len(env.action_spec.low)
+        batch |= {"action": rng.uniform(-1, 1, shape), "noise": rng.normal(size=shape)}
+    batch |= {"obs": obs, "next_obs": next_obs}
+    return {k: x.astype(np.float32) if x.dtype == np.float64 else x for k, x in batch.items()}
+
+
+def relative(ours: Arrays, theirs: Arrays) -> float:
+    ours_flat, theirs_flat = (np.concatenate([np.ravel(x) for x in y]) for y in (ours, theirs))
+    return float(np.linalg.norm(ours_flat - theirs_flat) / (np.linalg.norm(theirs_flat) or 1))
+
+
+def print_table(rows: Mapping[str, Callable[[], list[float]]]) -> bool:
+    """Whether every loss, gradient and weight agrees."""
+    print(
+        "| Agent | Losses | Gradients | Weights | Change of weights |", "| --- " * 5 + "|", sep="\n"
+    )
+    agrees = True
+    for name, differences in rows.items():
+        found = differences()
+        print(f"| `{name}` | {' | '.join(f'{x:.0e}' for x in found)} |", flush=True)
+        agrees &= all(x <= TOLERANCE for x in found[:3])
+    return agrees
