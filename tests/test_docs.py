@@ -33,9 +33,16 @@ def test_the_python_page_runs():
     assert names["first_layer"].shape == (4, 64)
 
 
+@pytest.mark.slow
+def test_the_page_on_policies_runs():
+    assert run_python("policies.md")["second"].step == 2048
+
+
+@pytest.mark.slow
 def test_the_page_on_extending_runs():
     names = run_python("extending.md")
     assert names["state"].agent.loss_state != 1
+    assert names["predicted"]["reward_loss"][-1] > 0
     trainer = jaxrl.make_trainer(jaxrl.load_config("dqn/cartpole", {"agent.name": "blend"}))
     assert "q" in trainer.update.eval_shape(trainer.init.eval_shape(names["state"].key))[1]
 
@@ -54,7 +61,7 @@ def test_the_generated_pages_are_up_to_date():
 
 
 def test_every_link_leads_somewhere():
-    for page in [generate.DOCS.parent / "README.md", *generate.DOCS.glob("*.md")]:
+    for page in [generate.DOCS.parent / "README.md", *generate.DOCS.rglob("*.md")]:
         for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists(), (page.name, name)
