@@ -133,9 +133,10 @@ def test_eval_refuses_with_the_cause(arguments, cause, finished_run):
 def test_a_folder_without_a_run_is_refused(command, tmp_path):
     status, _, err = cli(command, tmp_path)
     assert status == 2
-    assert "not a run's folder" in err
+    assert ("no run of an agent" if command == "eval" else "not a run's folder") in err
 
 
+@pytest.mark.slow
 def test_a_video_shows_the_colour_screen_and_overwrites_nothing(tmp_path):
     settings = {"env.id": "Breakout", "env.num_envs": 1, "agent.rollout_length": 4}
     jaxrl.run(jaxrl.load_config("ppo/pong", settings | {"total_steps": 4}), out=tmp_path / "run")
@@ -189,6 +190,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_watch_plays_in_a_real_window_until_it_is_closed(finished_run, display):
     """In a process of its own, because Tk ends a process whose screen goes away."""
     pytest.importorskip("tkinter")

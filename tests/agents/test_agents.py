@@ -25,6 +25,11 @@ from jaxrl.core.types import Explore
 POLICY_GRADIENTS = ["ppo", "a2c", "reinforce", "impala"]
 
 
+def quickly(agents):
+    """One agent of each family is in the quick tier."""
+    return [x if x in ("ppo", "dqn", "sac") else slow(x) for x in agents]
+
+
 def actions_for(agent):
     return probes.TWO_ACTIONS if agent in DISCRETE else probes.ONE_TO_THREE
 
@@ -54,7 +59,7 @@ def test_action_values_are_discounted_and_go_on_past_a_time_limit(agent):
     assert [value(True), value(False)] == pytest.approx([1.25, 2], abs=0.06)
 
 
-@pytest.mark.parametrize("agent", DISCRETE)
+@pytest.mark.parametrize("agent", quickly(DISCRETE))
 def test_learns_a_discrete_policy(agent):
     policy, _ = trained(config_for(agent), probes.match_the_cue)
     assert jaxrl.evaluate(policy, 200).mean() > 0.95
@@ -90,7 +95,8 @@ def test_only_a_memory_recalls_a_cue(agent, memory, steps):
 @pytest.mark.parametrize(
     ("agent", "memory"),
     # SPR rightly learns to predict an episode's last observation, which is on that row.
-    [(name, "none") for name in AGENTS if name not in ("spr", "bbf")]
+    [("ppo", "none"), ("dqn", "none")]
+    + [slow(name, "none") for name in AGENTS if name not in ("ppo", "dqn", "spr", "bbf")]
     + [slow(name, "lstm") for name in [*POLICY_GRADIENTS, "pqn"]],
 )
 def test_nothing_is_learned_from_the_reset_row(agent, memory):
@@ -126,7 +132,8 @@ def test_nothing_is_learned_from_the_reset_row(agent, memory):
 
 @pytest.mark.parametrize(
     ("agent", "env"),
-    [(name, env) for name in DISCRETE for env in ("CartPole-v1", "Pong-v5")]
+    [(name, "CartPole-v1") for name in DISCRETE]
+    + [slow(name, "Pong-v5") for name in DISCRETE]
     + [(name, "Hopper-v4") for name in CONTINUOUS],
 )
 def test_an_update_keeps_the_states_types(agent, env):
@@ -139,7 +146,7 @@ def test_an_update_keeps_the_states_types(agent, env):
     assert all(value.shape == () for value in metrics.values())
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", quickly(AGENTS))
 def test_every_float_can_be_swept_over_seeds(agent):
     config = config_for(agent)
     fixed = jaxrl.Config.free_keys | config.unused_keys().keys()
@@ -153,6 +160,7 @@ def test_every_float_can_be_swept_over_seeds(agent):
     "preset",
     [*dict.fromkeys(PRESETS.values()), "quick/atari100k", "spr/atari100k", "ppo/doom-manager"],
 )
+@pytest.mark.slow
 def test_training_traces_with_64_bit_numbers(preset):
     with jax.enable_x64():
         _, metrics = jax.eval_shape(jaxrl.make_train(jaxrl.load_config(preset)), jax.random.key(0))

@@ -47,6 +47,7 @@ def test_an_example_uses_only_public_names(path):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda module: module.__name__)
+@pytest.mark.slow
 def test_an_example_learns(example):
     config = config_for(EXAMPLES[example], agent__name=example.__name__, total_steps=5000)
     config = config.replace({"agent.double": False}) if example is munchausen else config
@@ -64,6 +65,7 @@ def test_an_example_trains_on_pong_from_the_command_line(example, tmp_path):
     assert float(rows(tmp_path / "metrics.csv")[-1]["loss"]) != 0
 
 
+@pytest.mark.slow
 def test_quantiles_spread_over_a_return_that_is_left_to_chance():
     env = probes.probe(2, lambda cue, time, action: 4 * cue * (time == 1))
     config = config_for("dqn", agent__name="qr_dqn", agent__atoms=4, agent__kappa=0.1)

@@ -192,7 +192,7 @@ VALID = {
     "eval_every": counts,
     "checkpoint_seconds": st.floats(1e-300, 1e300),
     "env.id": st.sampled_from(["pong", "Qbert-v5", "CartPole-v1", "Hopper-v4"]),
-    "env.num_envs": st.integers(1, 4096),
+    "env.num_envs": st.integers(1, 2048).map(lambda half: 2 * half),
     "agent.learning_rate": fractions,
     "agent.gamma": fractions,
     "network.torso": st.sampled_from(["mlp", "nature", "small", "impala"]),

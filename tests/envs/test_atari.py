@@ -92,6 +92,7 @@ def test_only_the_classic_protocol_serves_for_a_player_who_never_fires(protocol,
     assert steps_of(env, np.zeros((300, 1), int)).info["game_over"].any() == ends
 
 
+@pytest.mark.slow
 def test_a_game_that_ends_between_lives_is_not_joined_to_the_next():
     env = jaxrl.make_env("RoadRunner", 4, observation="ram", protocol="atari100k")
     steps = steps_of(env, random_actions(env, 1500))

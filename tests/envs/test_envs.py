@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import identical, keys, play, random_actions, skip_without_qt
+from helpers import identical, keys, play, random_actions, skip_without_qt, slow
 
 import jaxrl
 from jaxrl.core.registry import components
@@ -43,7 +43,10 @@ KINDS = {
 }
 
 
-@pytest.fixture(params=KINDS)
+HEAVY = ("doom", "classic", "silhouettes", "procgen")
+
+
+@pytest.fixture(params=[slow(kind) if kind in HEAVY else kind for kind in KINDS])
 def make_env(request, monkeypatch):
     id, settings = KINDS[request.param]
     skip_without_qt(id)

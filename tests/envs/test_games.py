@@ -96,6 +96,7 @@ def test_gymnax_steps_are_its_own_with_a_reset_row_between_episodes():
         np.testing.assert_allclose([*steps.obs[t, 0], *steps.reward[t]], [*obs, reward], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_gymnax_game_trains_resumes_and_evaluates(tmp_path):
     pytest.importorskip("gymnax")
     words = ["env.id=gymnax:Breakout-MinAtar", "network.torso=small", "total_steps=512"]

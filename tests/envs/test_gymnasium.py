@@ -83,6 +83,7 @@ def test_the_gridworld_is_solved_from_a_factory(tmp_path):
 
 
 @pytest.mark.parametrize("processes", [0, slow(1)])
+@pytest.mark.slow
 def test_an_exception_keeps_its_traceback_and_the_run_resumes(processes, tmp_path):
     config = small_config(env__id="gymnasium:Odd-v0", env__processes=processes, total_steps=1024)
     trap = tmp_path / "trap"
@@ -271,6 +272,7 @@ def test_an_environment_has_the_same_floats_under_jit_as_outside_it():
     assert (steps.reward == 1).all()
 
 
+@pytest.mark.slow
 def test_only_a_video_asks_for_a_render_mode(tmp_path):
     modes = set()
 

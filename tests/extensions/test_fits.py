@@ -44,6 +44,7 @@ def finished(pong, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_a_fit_writes_a_runs_folder_and_tests_its_best_checkpoint(finished):
     losses = {int(row["step"]): float(row["loss"]) for row in rows(finished / "validation.csv")}
     assert list(losses) == [200, 400, 500]
@@ -77,6 +78,7 @@ def test_the_scores_are_the_published_loss_on_the_test_games(game, request, tmp_
         assert summary(tmp_path)[name]["loss"] == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_stopped_fit_resumes_to_the_same_bits_from_moved_data(pong, finished, tmp_path):
     data, out = shutil.copytree(pong, tmp_path / "data"), tmp_path / "fit"
     advance, count = Chunks.advance, itertools.count(1)
@@ -97,6 +99,7 @@ def test_a_stopped_fit_resumes_to_the_same_bits_from_moved_data(pong, finished, 
     assert rows(out / "validation.csv") == rows(finished / "validation.csv")
 
 
+@pytest.mark.slow
 def test_a_finished_fit_is_left_alone_or_made_longer(pong, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "fit")
     assert "nothing to do" in fit(pong, out).err
@@ -125,6 +128,7 @@ def remove(shard, other):
 
 
 @pytest.mark.parametrize("spoil", [cut_off, swap, add, remove])
+@pytest.mark.slow
 def test_spoilt_data_is_refused_by_the_files_name(spoil, pong, breakout, tmp_path):
     data = shutil.copytree(pong, tmp_path / "data")
     path, cause = spoil(data / "shard-000001.npz", breakout / "shard-000001.npz")
@@ -143,6 +147,7 @@ def test_other_data_than_a_fit_began_with_is_refused(finished, tmp_path):
     assert f"{other / 'shard-000000.npz'} differs" in err
 
 
+@pytest.mark.slow
 def test_data_that_lacks_what_a_model_needs_is_refused(breakout, tmp_path):
     duel = record(tmp_path / "duel", "DuelPong")
     short = record(tmp_path / "short", "Pong", "env.num_envs=2", "--steps", 20)

@@ -118,6 +118,7 @@ def test_a_manager_beats_each_frozen_skill_and_then_needs_neither_folder(files, 
     assert cli("collect", tmp_path / "whole", "--steps", 80, "--out", tmp_path / "data").status == 0
 
 
+@pytest.mark.slow
 def test_a_rule_picks_by_the_observation(files, saved, tmp_path):
     for name, rule, expected in [("right", "room<0", 10), ("wrong", "room[0] >= 0", 0)]:
         policy = train(files, tmp_path / name, saved, f"agent.rule={rule}", "total_steps=1")

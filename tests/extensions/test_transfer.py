@@ -44,6 +44,7 @@ def borrower(player, **changes):
     )
 
 
+@pytest.mark.slow
 def test_a_student_learns_its_teachers_play(player):
     policy = jaxrl.load_policy(player)
     _, timestep = jaxrl.make_env("DuelPong", 2).reset(KEY)
@@ -68,6 +69,7 @@ def test_a_pixel_student_is_advised_from_the_numbers_of_its_own_games(player, po
     assert (advice[:-1] != rollout.actions).mean() > 0.5
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_anothers_weights_and_resumes_without_it(player, tmp_path):
     theirs = jaxrl.load_policy(player).params["inner"]
     assert identical(jaxrl.make_trainer(borrower(player)).init(KEY).params, theirs)

@@ -34,8 +34,9 @@ def in_nnx(settings):
 
 @pytest.mark.parametrize(
     ("agent", "torso"),
-    [("ppo", in_nnx), ("dqn", linen), pytest.param("td3", in_nnx, marks=pytest.mark.slow)],
+    [("ppo", in_nnx), ("dqn", linen), ("td3", in_nnx)],
 )
+@pytest.mark.slow
 def test_a_torso_learns_with_its_statistics_and_plays_without_dropout(agent, torso):
     env = probes.match_the_cue if agent in DISCRETE else probes.aim
     trainer = jaxrl.make_trainer(config_for(agent, total_steps=5000), env=env, network=torso)

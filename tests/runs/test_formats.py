@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import cli, fingerprints
+from helpers import cli, fingerprints, slow
 
 import jaxrl
 from benchmarks.common import command, rows, summary
@@ -28,7 +28,7 @@ RUNS = {
 }
 
 
-@pytest.fixture(params=RUNS)
+@pytest.fixture(params=[x if x == "format-1" else slow(x) for x in RUNS])
 def stored(request, tmp_path):
     return shutil.copytree(FIXTURES / request.param, tmp_path / request.param)
 
@@ -60,6 +60,7 @@ def test_a_stored_run_resumes(stored):
     assert rows(stored / "episodes.csv")[: len(episodes)] == episodes
 
 
+@pytest.mark.slow
 def test_a_stored_run_keeps_the_behaviour_that_it_had(tmp_path):
     run = shutil.copytree(FIXTURES / "format-1-unclipped", tmp_path / "run")
     for format in (1, FORMAT):
@@ -91,6 +92,7 @@ def test_a_run_goes_on_with_another_number_of_devices(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["fit", "frames", "gan"])
+@pytest.mark.slow
 def test_a_stored_fit_opens_and_goes_on_with_its_stored_dataset(model, tmp_path):
     fit = shutil.copytree(FIXTURES / f"format-1-{model}", tmp_path / "fit")
     assert {"0": fingerprint(jaxrl.load_model(fit).params)} == fingerprints(fit)
@@ -100,6 +102,7 @@ def test_a_stored_fit_opens_and_goes_on_with_its_stored_dataset(model, tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["league", "manager", "imitation"])
+@pytest.mark.slow
 def test_a_stored_run_of_several_parts_goes_on_without_what_it_began_from(kind, tmp_path):
     run = shutil.copytree(FIXTURES / f"format-1-{kind}", tmp_path / "run")
     assert jaxrl.load_policy(run).step == 256

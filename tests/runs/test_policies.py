@@ -73,6 +73,7 @@ def test_act_refuses_scaled_frames_too():
 
 
 @pytest.mark.parametrize("backend", ["jax", "envpool"])
+@pytest.mark.slow
 def test_evaluation_gives_the_same_returns_under_jit_and_vmap(backend):
     trainer = jaxrl.make_trainer(small_config(env__backend=backend))
     states = jax.vmap(trainer.init)(keys(0, 1))
@@ -89,6 +90,7 @@ def test_evaluation_gives_the_same_returns_under_jit_and_vmap(backend):
     trainer.close(states)
 
 
+@pytest.mark.slow
 def test_a_callback_hears_each_update_in_order_under_jit_and_vmap():
     heard = []
     train = jaxrl.make_train(small_config(total_steps=384), callback=heard.append)
@@ -161,6 +163,7 @@ def blind_at_the_second_step(settings):
         (probes.late_reward, np.nan),
     ],
 )
+@pytest.mark.slow
 def test_a_number_that_is_not_finite_gives_no_score(env, weights):
     trainer = jaxrl.make_trainer(small_config(), env=env)
     policy = jax.tree.map(lambda x: x * weights, trainer.policy(trainer.init(KEY)))

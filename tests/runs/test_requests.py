@@ -79,6 +79,7 @@ def test_a_global_counts_only_if_the_factory_names_it(monkeypatch):
     assert [x == digest(f) for x, f in zip(before, factories, strict=True)] == [False, True]
 
 
+@pytest.mark.slow
 def test_each_trial_has_its_own_result_and_finds_it_again():
     def trial(rate, steps=128, **more):
         config = small_config(total_steps=steps)
@@ -114,6 +115,7 @@ def plugin_file(folder, name):
     return path
 
 
+@pytest.mark.slow
 def test_an_edited_plug_in_goes_on_only_once_the_edit_is_accepted(tmp_path):
     plugin = plugin_file(tmp_path, "edited")
     suite = ["suite", "ppo/cartpole", *words(SMALL | {"total_steps": 128}), "agent.name=edited"]
@@ -129,6 +131,7 @@ def test_an_edited_plug_in_goes_on_only_once_the_edit_is_accepted(tmp_path):
     assert cli(*suite, "0,1").status == 0
 
 
+@pytest.mark.slow
 def test_a_suite_trains_what_it_checked_and_outlives_a_runs_error(tmp_path, monkeypatch):
     file, train = tmp_path / "mine.toml", jobs._train
     file.write_text('total_steps = 128\n[agent]\nname = "picky"\nlearning_rate = 0.125\n')
@@ -153,6 +156,7 @@ def test_a_gymnasium_game_of_the_users_is_part_of_the_runs_code():
     assert code.keys() == {"the source of gridworld", "the code of gymnasium:Gridworld-v0"}
 
 
+@pytest.mark.slow
 def test_an_unset_limit_stays_unset_on_resuming():
     config = small_config(total_steps=256, agent__max_grad_norm=None)
     jaxrl.run(config, out="run", callback=lambda metrics: True)
@@ -198,6 +202,7 @@ def test_a_users_loss_sees_its_whole_minibatch_of_images():
     assert sizes == {16 * 32}
 
 
+@pytest.mark.slow
 def test_a_point_of_a_sweep_ends_at_its_target_and_the_other_goes_on(tmp_path):
     settings = SMALL | {"agent.epochs": 4, "total_steps": 4096, "eval_every": 1024}
     settings |= {"target_return": 40, "target_by": "evaluation"}

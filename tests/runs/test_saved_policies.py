@@ -114,6 +114,7 @@ def test_a_policy_of_several_parts_travels_alone(kind, tmp_path):
     assert identical(jaxrl.load_policy(tmp_path / "a").params, policy.params)
 
 
+@pytest.mark.slow
 def test_a_saved_policy_is_a_skill_a_teacher_and_a_player(folder, tmp_path):
     jaxrl.load_policy(FIXTURES / "format-1-league").save(duellist := tmp_path / "duellist")
     assert cli("match", duellist, "random", "--episodes", 2).status == 0

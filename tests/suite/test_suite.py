@@ -6,7 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-import atari as suite
 import psutil
 import pytest
 from helpers import cli, contents, signal_in_update
@@ -14,22 +13,23 @@ from helpers import cli, contents, signal_in_update
 from benchmarks.common import rows, summary
 
 
-def test_the_parts_of_a_suite_cover_it_once(capsys):
-    for part in range(4):
-        words = f"ppo/pong dqn/atari --games atari57 --out x --list --part {part}/4"
-        assert suite.main(words.split()) == 0
-    folders = capsys.readouterr().out.split()
+def test_the_parts_of_a_suite_cover_it_once():
+    words = ["suite", "ppo/pong", "dqn/atari", "--games=atari57", "--out=x", "--list", "--part"]
+    folders = [x for part in range(4) for x in cli(*words, f"{part}/4").out.split()]
     assert len(folders) == len(set(folders)) == 2 * 57 * 3
 
 
 @pytest.mark.slow
 def test_a_stopped_suite_goes_on_and_can_be_reported(tmp_path):
     settings = "total_steps=1024 env.num_envs=2 env.frame_size=16 network.torso=mlp"
-    words = [*f"ppo/pong {settings} --games breakout --seeds 0,1 --out".split(), str(tmp_path)]
-    with signal_in_update(6), pytest.raises(SystemExit, match="143"):
-        suite.main(words)
+    words = [
+        *f"suite ppo/pong {settings} --games breakout --seeds 0,1 --out".split(),
+        str(tmp_path),
+    ]
+    with signal_in_update(6):
+        assert cli(*words).status == 143
     first = contents(tmp_path / "ppo-pong/Breakout-v5/seed-0")
-    assert suite.main(words) == 0
+    assert cli(*words).status == 0
     assert contents(tmp_path / "ppo-pong/Breakout-v5/seed-0") == first
     assert cli("report", tmp_path, "--out", tmp_path / "report").status == 0
     assert [row["steps"] for row in rows(tmp_path / "report" / "scores.csv")] == ["1024"] * 2

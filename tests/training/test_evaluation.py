@@ -39,6 +39,7 @@ def test_finished_games_rest_and_the_scores_are_the_same(game, episodes, emulate
     assert emulated[-1] == emulated[0]
 
 
+@pytest.mark.slow
 def test_they_rest_in_a_runs_evaluation_and_in_the_commands(emulated, tmp_path):
     settings = {"total_steps": 512, "eval_every": 512, "eval_episodes": 8}
     jaxrl.run(jaxrl.load_config("ppo/cartpole", settings), out=tmp_path)

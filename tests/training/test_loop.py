@@ -63,6 +63,7 @@ def test_no_bit_depends_on_where_the_chunks_end(backend, calls, monkeypatch, tmp
     assert fingerprint(state.params) == fingerprints(tmp_path / "long")["0"]
 
 
+@pytest.mark.slow
 def test_a_slow_machine_takes_short_chunks_so_that_signals_are_heard(calls, monkeypatch, tmp_path):
     monkeypatch.setattr(agent_driver, "LONGEST_CALL_SECONDS", 0)
     jaxrl.run(dqn(total_steps=100), out=tmp_path)
@@ -103,6 +104,7 @@ def test_a_trainer_writes_its_replay_in_place_and_keeps_the_old_weights():
 
 
 @pytest.mark.parametrize("target", [None, slow(5)])
+@pytest.mark.slow
 def test_training_goes_on_beside_an_evaluation_to_the_same_folder(target, monkeypatch, tmp_path):
     settings = {"eval_every": 400, "eval_episodes": 2, "log_every": 150}
     settings |= {"target_return": target, "target_by": "evaluation"} if target else {}
@@ -134,6 +136,7 @@ def test_training_goes_on_beside_an_evaluation_to_the_same_folder(target, monkey
     assert identical(*([read() for read in x.replay] for x in (ours, theirs)))
 
 
+@pytest.mark.slow
 def test_evaluations_begin_at_their_start_and_end_the_run(tmp_path):
     jaxrl.run(dqn(eval_every=250, eval_starts=700, eval_episodes=1), out=tmp_path)
     assert [int(row["step"]) for row in rows(tmp_path / "evaluations.csv")] == [750, 1000, 1200]

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.agents.common.learning import Learning
 from jaxrl.agents.common.minibatches import (
@@ -81,7 +82,8 @@ class OnPolicy(Learning):
         order = shuffled(batch, key, settings.epochs, settings.num_minibatches)
         # The shuffles have used up the key's first `epochs` children.
         keys = jax.random.split(jax.random.fold_in(key, settings.epochs), len(order))
-        numbers = _updates(step, batch) * len(order) + jnp.arange(len(order), dtype=jnp.uint32)
+        before = _updates(step, batch) * np.uint32(len(order) % 2**32)
+        numbers = before + jnp.arange(len(order), dtype=jnp.uint32)
         state, metrics = jax.lax.scan(
             lambda state, x: self._step(state, take(batch, x[0]), x[1], step, x[2]),
             state,

@@ -54,7 +54,7 @@ def _load(config: TransferConfig, opening: Opening) -> Hooks | None:
 
 
 def _load_weights(name: str, ours: Config) -> Tree:
-    folder, which = open_source(name, ", as init_from should be")
+    folder, which = open_source(name, " or a saved policy, as init_from should be")
     theirs: Any = folder.any_config()
     if not theirs.network:
         raise InputError(f"init_from: {name} has no torso; an agent has, and so has a probe")

@@ -49,7 +49,7 @@ def open_source(name: str, otherwise: str = "") -> tuple[RunFolder | SavedPolicy
         return source, "best" if source.other_kind() else "latest"
     if path and RunFolder(path).holds_run():
         return RunFolder(path), which
-    raise InputError(f"{name} is not a run's folder or a saved policy{otherwise}")
+    raise InputError(f"{name} is not a run's folder{otherwise}")
 
 
 def stored_agent(folder: Stored, config: Config) -> tuple[Agent, list[Hooks]]:
