@@ -33,9 +33,15 @@ from jaxrl import losses, parts
 from jaxrl.agents.common import off_policy
 from jaxrl.envs import build_env
 
-UNUSED = ["tensorflow", "tensorflow_probability.substrates", "ale_py", "cv2", "gym", "snappy"]
-UNUSED += ["gym.spaces.box", "dopamine.jax.continuous_networks", "dopamine.jax.replay_memory"]
-UNUSED += ["baselines.common", "gym.spaces", "gym.wrappers"]
+UNUSED = [
+    "tensorflow",
+    "tensorflow_probability.substrates",
+    "ale_py",
+    "cv2",
+    "gym",
+    "baselines.common",
+]
+UNUSED += ["dopamine.jax.continuous_networks", "dopamine.jax.replay_memory"]
 PRESETS = {"der": "der/atari100k", "drq": "drq/atari100k", "iqn": "iqn/atari"}
 ACTIONS, ATOMS, FEATURES, HIDDEN = 6, 51, 7744, 512
 WEIGHTS = np.random.default_rng(1).uniform(0.3, 1, BATCH).astype(np.float32)

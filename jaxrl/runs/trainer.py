@@ -25,11 +25,11 @@ from jaxrl.runs.devices.memory import check_fits
 from jaxrl.runs.loading import open_loop
 from jaxrl.runs.policies.policy import Policy
 from jaxrl.runs.requests import exact_replay
-from jaxrl.runs.storage.arrays import to_arrays
+from jaxrl.runs.storage.arrays import named_leaves, to_arrays
 from jaxrl.runs.storage.checkpoints import Checkpoint, Checkpoints
 from jaxrl.runs.storage.files import local_path
 from jaxrl.runs.storage.locks import locked
-from jaxrl.runs.storage.slices import cut, only_rows, with_rows, without_rows
+from jaxrl.runs.storage.slices import cut, only_rows
 from jaxrl.runs.storage.states import pack, unpack
 from jaxrl.runs.unread_keys import check_read
 from jaxrl.training.loop import Loop, spread_key
@@ -148,16 +148,24 @@ class Trainer:
 def _updating(loop: Loop) -> Callable[[TrainState], tuple[TrainState, Metrics]]:
     """A state with emulators can be updated only once, so its replay need not be copied."""
     like = jax.eval_shape(loop.init, jax.random.key(0))
-    copying = jax.jit(loop.update)
-    if not (has_emulators(like.env) and jax.tree.leaves(only_rows(like))):
+    copying, row_names = jax.jit(loop.update), named_leaves(only_rows(like))
+    if not (has_emulators(like.env) and row_names):
         return copying
-    in_place = jax.jit(lambda rest, rows: loop.update(with_rows(rest, rows)), donate_argnums=1)
+    structure = jax.tree.structure(like)
+    is_row = [name in row_names for name in named_leaves(like)]
+
+    @partial(jax.jit, donate_argnums=1)
+    def in_place(rest: list[Any], rows: list[Any]) -> tuple[TrainState, Metrics]:
+        leaves = [row if x is None else x for x, row in zip(rest, rows, strict=True)]
+        return loop.update(structure.unflatten(leaves))
 
     def update(state: TrainState) -> tuple[TrainState, Metrics]:
-        rows = only_rows(state)
-        if any(map(_is_used_up, jax.tree.leaves(rows))):
+        # As flat lists, since walking the tree in Python takes a tenth of a short update.
+        leaves = list(zip(structure.flatten_up_to(state), is_row, strict=True))
+        rest, rows = ([x if row == kind else None for x, row in leaves] for kind in (False, True))
+        if any(_is_used_up(x) for x, row in leaves if row):
             raise InputError("this state has been updated already, and emulators cannot go back")
-        return in_place(without_rows(state), rows)
+        return in_place(rest, rows)
 
     vars(update).update(lower=copying.lower, trace=copying.trace, eval_shape=copying.eval_shape)
     return update

@@ -85,13 +85,15 @@ class ActorCritic(OnPolicy):
     action_spec: ActionSpec
     greedy_evaluation: bool
 
-    def agent(self, learn: Callable[..., tuple[LearnerState, Metrics]], *ahead: Scalar) -> Agent:
-        """`learn(state, batch, key, step)` gets advantages by GAE, with a gamma and a lambda."""
+    def agent(
+        self, learn: Callable[..., tuple[LearnerState, Metrics]], gamma: Scalar, gae_lambda: Scalar
+    ) -> Agent:
+        """`learn(state, batch, key, step)` is given each rollout, with its advantages."""
 
         def update(
             state: LearnerState, rollout: Rollout, key: Key, step: jax.Array
         ) -> tuple[LearnerState, Metrics]:
-            state, batch = self._with_advantages(state, rollout, *ahead)
+            state, batch = self._with_advantages(state, rollout, gamma, gae_lambda)
             state, metrics = learn(state, batch, key, step)
             explained = explained_variance(batch.value, batch.target, batch.valid)
             return state, metrics | {"explained_variance": explained}

@@ -44,11 +44,11 @@ def find(source: str | os.PathLike[str]) -> RunFolder | SavedPolicy:
 def open_source(name: str, otherwise: str = "") -> tuple[RunFolder | SavedPolicy, str]:
     """Reads SOURCE or DIR@CHECKPOINT, as a setting names another run or a policy."""
     path, _, which = name.rpartition("@")
-    source = find(name)
-    if isinstance(source, SavedPolicy) or source.holds_run():
+    if path and not name.startswith(hub.PREFIX) and not RunFolder(name).path.exists():
+        if RunFolder(path).holds_run():
+            return RunFolder(path), which
+    elif isinstance(source := find(name), SavedPolicy) or source.holds_run():
         return source, "best" if source.other_kind() else "latest"
-    if path and RunFolder(path).holds_run():
-        return RunFolder(path), which
     raise InputError(f"{name} is not a run's folder{otherwise}")
 
 
