@@ -160,7 +160,7 @@ def agent_differences(name: str) -> list[float]:
     """Of losses, gradients, weights and the weights' change."""
     usual = jaxrl.load_config(PRESETS[name]).agent
     discount = usual.gamma ** dict(usual)["n_step"]
-    changes = REPLAY | {"env.id": "Pong-v5", "agent.n_step": 1, "lag": 0}
+    changes = REPLAY | {"env.id": "Pong-v5", "agent.n_step": 1}
     config = jaxrl.load_config(PRESETS[name], changes)
     batch = random_batch(build_env(config))
     first, ours = train_ours(name, config, batch, discount)

@@ -9,7 +9,7 @@ import jaxrl
 
 STEPS, BATCH, TOLERANCE = 3, 32, 1e-4
 REPLAY = {"agent.batch_size": BATCH, "agent.learning_starts": 0, "agent.buffer_size": 100}
-REPLAY |= {"agent.rollout_length": 1, "agent.gradient_steps": 1}
+REPLAY |= {"agent.rollout_length": 1, "agent.gradient_steps": 1, "lag": 0}
 
 Arrays = list[np.ndarray]
 

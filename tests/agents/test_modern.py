@@ -145,6 +145,6 @@ def test_a_small_form_learns_from_pictures(preset, own):
         short |= {"agent.rollout_length": 4, "agent.num_minibatches": 2}
     else:
         short |= {"agent.learning_starts": 96, "agent.buffer_size": 600, "agent.batch_size": 16}
-        short |= {"agent.gradient_steps": 1}
+        short |= {"agent.gradient_steps": 1 if "btr" in preset else 3}
     policy, _ = trained(jaxrl.load_config(preset, short | own), probes.match_the_picture)
     assert jaxrl.evaluate(policy, 100).mean() > 0.95
