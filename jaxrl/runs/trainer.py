@@ -151,7 +151,7 @@ def _updating(loop: Loop) -> Callable[[TrainState], tuple[TrainState, Metrics]]:
     copying, row_names = jax.jit(loop.update), named_leaves(only_rows(like))
     if not (has_emulators(like.env) and row_names):
         return copying
-    structure = jax.tree.structure(like)
+    structure: Any = jax.tree.structure(like)
     is_row = [name in row_names for name in named_leaves(like)]
 
     @partial(jax.jit, donate_argnums=1)
