@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-MOST_LISTED = 16
+MOST_LISTED = 32
 
 
 class InputError(ValueError):
