@@ -29,7 +29,7 @@ SHORT_RETURNS = {"agent.final_n_step": 1, "agent.first_gamma": 0.5}
 SUPPORT = {"agent.min_value": -3, "agent.max_value": 5}
 SPR = REPLAY | SUPPORT | {"agent.hidden_size": 32, "agent.jumps": 2, "agent.prediction_coef": 0.5}
 OWN_SETTINGS = {
-    "impala": {"agent.learning_rate": 3e-3, "lag": 0},
+    "impala": {"agent.learning_rate": 3e-3, "lag": 0, "total_steps": 320_000},
     "iqn": REPLAY | {"agent.hidden_size": 32},
     "spr": SPR | {"agent.name": "spr"},
     "bbf": SPR

@@ -139,6 +139,17 @@ def test_epsilon_falls_in_training_and_evaluation_has_its_own_and_the_average():
         assert actions.mean() == pytest.approx(share_of_ones, abs=0.02)
 
 
+@pytest.mark.parametrize("by_target", [False, True])
+def test_the_target_network_acts_only_if_asked(by_target):
+    config = config_for("dqn", agent__act_by_target=by_target, agent__epsilon_end=0)
+    env = probes.late_reward(config.env)
+    agent, timestep = jaxrl.make_agent(config, env), env.reset(KEY)[1]
+    state = jax.tree.map(jnp.zeros_like, jax.eval_shape(agent.init, KEY))
+    state.learner.target["params"]["q"]["bias"] = jnp.array([0.0, 1])
+    action = agent.act(agent.policy(state), {}, timestep, KEY, 10**6, Explore.TRAINING)[0]
+    assert action.mean() == by_target
+
+
 def test_a_priority_is_a_power_of_the_error_and_the_weights_make_up_for_it():
     config = config_for(
         "dqn",

@@ -43,12 +43,13 @@ OTHERS = {
 # These need another run, game or key to go with them. Their extensions' tests show them at work.
 NEED_MORE = {"agent.skills", "agent.imitate", "agent.teacher", "agent.independent", "env.model"}
 NEED_MORE |= {"network.observes"}
-ONLY_IN_EVALUATION = {"agent.noisy_evaluation"}
+# One acts only in evaluation, and the other only picks which arrays act. Both have their own tests.
+SAME_OUTLINE = {"agent.noisy_evaluation", "agent.act_by_target"}
 NO_IMAGES = {"agent.augment_shift": None}
 CASES = [(x, "agent.", NO_IMAGES) for x in dict.fromkeys(PRESETS.values())] + [
     ("rainbow/cartpole", "agent.", NO_IMAGES),
     ("spr/atari100k", ("agent.augment", "agent.jumps", "agent.hidden", "agent.prediction"), {}),
-    ("der/atari100k", ("agent.noisy_epsilon", "network.padded"), {}),
+    ("der/atari100k", "network.padded", {}),
     ("btr/atari", ("agent.munchausen_", "network.width", "network.spectral", "network.pooled"), {}),
     ("dqn/cartpole", "network.", {"network.torso": None}),
     ("pqn/cartpole", "network.", {"network.torso": None}),
@@ -108,6 +109,6 @@ def test_every_key_changes_the_program_or_is_refused_as_unused(preset, prefix, c
         if key in config.unused_keys():
             with pytest.raises(InputError, match=f"{key} does nothing with"):
                 jaxrl.load_config(preset, {key: value})
-        elif value is not None and key not in ONLY_IN_EVALUATION:
+        elif value is not None and key not in SAME_OUTLINE:
             changed = program(preset, {key: value}) != usual
             assert changed, key

@@ -63,7 +63,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, short_generations, reque
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     train = ["train", "ppo/pong", *words(BREAKOUT | {"total_steps": 3200}), "--out"]
     assert cli(*train, whole).status == 0
-    plugin = request.path.with_name("short_generations.py")
+    plugin = request.path.parents[1] / "short_generations.py"
     for moment, step in [("saving", 300), ("starting", 0), ("training", 1100)]:
         arguments = command(*train, broken, "--plugin", plugin)
         status = soak.interrupt(arguments, broken, signal.SIGKILL, moment, step, random.Random(0))
