@@ -4,8 +4,9 @@ XLA's gradients of `lax.conv` are far slower than a matmul of the same size: ins
 CPU, and with deterministic kernels on a GPU.
 """
 
+from collections.abc import Sequence
 from functools import partial, reduce
-from itertools import product
+from itertools import product, starmap
 from typing import Literal
 
 import flax.linen as nn
@@ -61,24 +62,59 @@ class Conv(nn.Module):
             margins = lax.padtype_to_pads(x.shape[1:3], shape[:2], (self.stride,) * 2, "SAME")
         else:
             margins = [(self.padding, self.padding)] * 2
-        x = jnp.pad(x, [(0, 0), *margins, (0, 0)])
-        tiles = (self.size // self.stride) ** 2
-        narrow = self.stride > 1 and tiles * self.features <= self.stride**2 * x.shape[-1]
-        y = (_tile_conv if narrow else patch_conv)(x, kernel.astype(x.dtype), self.stride) + bias
+        x = _padded(x, margins).reshape(len(x), -1, x.shape[2] + sum(margins[1]), x.shape[3])
+        narrow = self.stride > 2 and 2 * self.features <= self.stride**2 * x.shape[-1]
+        y = (tile_conv if narrow else patch_conv)(x, kernel.astype(x.dtype), self.stride) + bias
         return recorded(self, "output", y.astype(x.dtype))
 
 
-def _tile_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+def _padded(images: jax.Array, margins: Sequence[tuple[int, int]]) -> jax.Array:
+    """With width and channels merged, so that a row is one run of adjacent numbers."""
+    rows, widths = lax.collapse(images, 2), np.array([(0, 0), *margins])
+    widths[2] *= images.shape[-1]
+    if not widths.any():
+        return rows
+    return unfused(partial(jnp.pad, pad_width=widths), rows)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def tile_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """As `patch_conv`, for few filters: it overlaps the products, and not the inputs."""
-    tiles, (n, height, width, _) = len(kernel) // stride, x.shape
+    return _tile_forward(x, kernel, stride)[0]
+
+
+def _tile_forward(
+    x: jax.Array, kernel: jax.Array, stride: int
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    span, (n, height, width, _) = len(kernel) // stride, x.shape
     rows, columns = height // stride, width // stride
-    x = x[:, : rows * stride, : columns * stride].reshape(n, rows, stride, columns, -1)
-    x = x.swapaxes(2, 3).reshape(n * rows * columns, -1)
-    by_tile = kernel.reshape(tiles, stride, tiles, -1, kernel.shape[-1]).transpose(1, 3, 0, 2, 4)
-    y = _product(x, by_tile.reshape(x.shape[1], -1)).reshape(n, rows, columns, -1)
-    shares = zip(product(range(tiles), repeat=2), jnp.split(y, tiles**2, -1), strict=True)
-    rows, columns = rows - tiles + 1, columns - tiles + 1
-    return reduce(jnp.add, (y[:, i : i + rows, j : j + columns] for (i, j), y in shares))
+    tiles = x[:, : rows * stride, : columns * stride].reshape(n, rows, stride, columns, -1)
+    tiles = tiles.swapaxes(2, 3).reshape(n * rows * columns, -1)
+    by_tile = kernel.reshape(span, stride, span, -1, kernel.shape[-1]).transpose(1, 3, 0, 2, 4)
+    y = _product(tiles, by_tile.reshape(tiles.shape[1], -1)).reshape(n, rows, columns, -1)
+    rows, columns = rows - span + 1, columns - span + 1
+
+    def overlapped(y: jax.Array) -> jax.Array:
+        shares = zip(product(range(span), repeat=2), jnp.split(y, span**2, -1), strict=True)
+        return reduce(jnp.add, (y[:, i : i + rows, j : j + columns] for (i, j), y in shares))
+
+    return unfused(overlapped, y), (x, tiles, kernel)
+
+
+def _tile_backward(
+    stride: int, saved: tuple[jax.Array, ...], dy: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    x, tiles, kernel = saved
+    span, dy = len(kernel) // stride, dy.astype(x.dtype)
+    # With the tiles along the last axis, each of the kernel's sees the same row, shifted.
+    shifts = [i * (x.shape[2] // stride) + j for i, j in product(range(span), repeat=2)]
+    most, row = shifts[-1], _padded(dy, [(0, span - 1)] * 2).reshape(len(tiles), -1)
+    row = unfused(lambda x: jnp.pad(x.T, [(0, 0), (most, 0)]), row)
+    shifted = jnp.concatenate([row[:, most - shift :][:, : len(tiles)] for shift in shifts])
+    dkernel = lax.optimization_barrier(_product(shifted, tiles))
+    dkernel = dkernel.reshape(span, span, kernel.shape[-1], stride, -1).transpose(0, 3, 1, 4, 2)
+    dx = _input_gradient(x, kernel, stride, dy)
+    return dx.astype(x.dtype), dkernel.reshape(kernel.shape).astype(kernel.dtype)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -99,12 +135,7 @@ def windows(
     images: jax.Array, corners: jax.Array, size: tuple[int, int], padding: int = 0
 ) -> jax.Array:
     """For each (image, top, left) of the padded images, a window of [height, width * C]."""
-    channels = images.shape[-1]
-    # With width and channels merged, a window's row is one run of adjacent numbers.
-    rows = lax.collapse(images, 2)
-    if padding:
-        margins = [(0, 0), (padding,) * 2, (padding * channels,) * 2]
-        rows = unfused(partial(jnp.pad, pad_width=margins), rows)
+    channels, rows = images.shape[-1], _padded(images, [(padding, padding)] * 2)
     gather = partial(
         lax.gather,
         dimension_numbers=lax.GatherDimensionNumbers((1, 2), (0,), (0, 1, 2)),
@@ -141,12 +172,16 @@ def _input_gradient(x: jax.Array, kernel: jax.Array, stride: int, dy: jax.Array)
     by_tile = kernel.reshape(tiles, stride, tiles, -1, features).swapaxes(1, 2)
     dpatches = _product(_as_matrix(dy), _as_matrix(by_tile).T)
     dpatches = dpatches.reshape(n, rows, columns, tiles, tiles, -1)
-    dx = sum(
-        jnp.pad(dpatches[:, :, :, i, j], [(0, 0), (i, tiles - 1 - i), (j, tiles - 1 - j), (0, 0)])
-        for i, j in product(range(tiles), repeat=2)
-    )
     rows, columns = rows + tiles - 1, columns + tiles - 1
-    dx = jnp.reshape(dx, (n, rows, columns, stride, -1)).swapaxes(2, 3)
+
+    def overlapped(dpatches: jax.Array) -> jax.Array:
+        def placed(i: int, j: int) -> jax.Array:
+            margins = [(0, 0), (i, tiles - 1 - i), (j, tiles - 1 - j), (0, 0)]
+            return jnp.pad(dpatches[:, :, :, i, j], margins)
+
+        return reduce(jnp.add, starmap(placed, product(range(tiles), repeat=2)))
+
+    dx = unfused(overlapped, dpatches).reshape(n, rows, columns, stride, -1).swapaxes(2, 3)
     dx = dx.reshape(n, rows * stride, columns * stride, -1)
     unseen = [(0, whole - seen) for whole, seen in zip(x.shape, dx.shape, strict=True)]
     return jnp.pad(dx, unseen)
@@ -162,3 +197,4 @@ def _as_matrix(x: jax.Array) -> jax.Array:
 
 
 patch_conv.defvjp(_forward, _backward)
+tile_conv.defvjp(_tile_forward, _tile_backward)

@@ -1,13 +1,25 @@
-"""Layers in a form that has no scatter or loop, which a deterministic GPU is slow at."""
+"""Layers in the forms that XLA runs fast. A deterministic GPU is slow at scatters and loops."""
 
 from functools import reduce
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrl.core.fusion import unfused
+
 POWER_ITERATIONS = 5
+FEW_ROWS, MANY_WEIGHTS = 64, 2**20
+
+
+def dense_product(x: jax.Array, kernel: jax.Array, axes: Any, **options: Any) -> jax.Array:
+    """The `dot_general` of a dense layer on [N, inputs], summed in float32."""
+    if len(x) <= FEW_ROWS and kernel.size >= MANY_WEIGHTS and x.dtype == jnp.float32:
+        # In the usual order, a CPU spends as long on rearranging the kernel as on multiplying.
+        x, axes = unfused(jnp.transpose, x), (((0,), (0,)), ((), ()))
+    return lax.dot_general(x, kernel, axes, **options, preferred_element_type=jnp.float32)
 
 
 def max_pool(images: jax.Array, size: int, stride: int) -> jax.Array:

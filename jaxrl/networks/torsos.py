@@ -19,7 +19,7 @@ from jaxrl.core.values import AS_LIST, Integer, Size
 from jaxrl.networks.conv import Conv, orthogonal
 from jaxrl.networks.images import split_images
 from jaxrl.networks.initializers import Initializer
-from jaxrl.networks.layers import max_pool
+from jaxrl.networks.layers import dense_product, max_pool
 from jaxrl.networks.records import recorded
 
 Activation = Callable[[jax.Array], jax.Array]
@@ -94,9 +94,10 @@ class Mlp(nn.Module):
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
         x = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)], -1)
-        wide = partial(jax.lax.dot_general, preferred_element_type=jnp.float32)
         for index, size in enumerate(self.sizes):
-            x = nn.Dense(size, dtype=self.dtype, kernel_init=orthogonal, dot_general=wide)(x)
+            x = nn.Dense(size, dtype=self.dtype, kernel_init=orthogonal, dot_general=dense_product)(
+                x
+            )
             x = self.activation(recorded(self, f"output_{index}", x))
         return x.astype(jnp.float32)
 

@@ -23,4 +23,9 @@ def restack(frames: Frames, place: jax.Array, num_envs: int, depth: int) -> jax.
     for _ in range(depth - 1):
         before = (places[0] - num_envs) % len(frames.newest)
         places.insert(0, jnp.where(frames.refilled[places[0]], places[0], before))
-    return jnp.stack([frames.newest[place] for place in places], -1)
+    stack = [frames.newest[place] for place in places]
+    if depth != 4 or frames.newest.dtype != jnp.uint8:
+        return jnp.stack(stack, -1)
+    # A CPU builds words four times as fast as it interleaves bytes.
+    words = sum(frame.astype(jnp.uint32) << 8 * index for index, frame in enumerate(stack))
+    return jax.lax.bitcast_convert_type(words, jnp.uint8)

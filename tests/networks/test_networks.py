@@ -12,7 +12,7 @@ from jax.scipy import stats
 import jaxrl
 from jaxrl.networks import conv
 from jaxrl.networks.distributions import Categorical, Gaussian, to_action
-from jaxrl.networks.layers import spectrally_normalized
+from jaxrl.networks.layers import dense_product, spectrally_normalized
 
 RNG = np.random.default_rng(0)
 
@@ -46,7 +46,7 @@ def test_the_fast_convolution_matches_lax_conv(height, width, size, stride, plat
         return y, *pull_back(cotangent)
 
     with jax.default_matmul_precision("highest"):
-        *fast, reference = map(output_and_gradients, (conv.patch_conv, conv._tile_conv, lax_conv))
+        *fast, reference = map(output_and_gradients, (conv.patch_conv, conv.tile_conv, lax_conv))
     chex.assert_trees_all_close(reference, *fast, atol=5e-4)
 
 
@@ -55,6 +55,17 @@ def test_same_padding_is_flaxs():
     x, ours, theirs = normal(2, 21, 10, 3), conv.Conv(5, 4, 2, "SAME"), nn.Conv(5, (4, 4), 2)
     expected, params = jax.jit(theirs.init_with_output)(jax.random.key(0), x)
     np.testing.assert_allclose(jax.jit(ours.apply)(params, x), expected, atol=1e-5)
+
+
+@jax.default_matmul_precision("highest")
+def test_a_large_dense_layer_on_few_rows_is_flaxs():
+    x, ours, theirs = normal(3, 2048), nn.Dense(512, dot_general=dense_product), nn.Dense(512)
+    params = jax.jit(theirs.init)(jax.random.key(0), x)
+
+    def value_and_gradients(layer):
+        return jax.value_and_grad(lambda *a: jnp.sin(layer.apply(*a)).sum(), (0, 1))(params, x)
+
+    chex.assert_trees_all_close(*map(value_and_gradients, (ours, theirs)), atol=1e-3)
 
 
 def test_spectral_norm_leaves_a_largest_singular_value_of_one():
