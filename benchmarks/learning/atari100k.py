@@ -1,7 +1,7 @@
 """Runs a preset on Atari 100k, a process to a core, and keeps each score in a CSV file.
 
 python -m benchmarks.learning.atari100k --seeds 0,1 --out runs/100k
-python -m benchmarks.learning.atari100k agent.augment_shift=0 --games tuning --seeds 10
+python -m benchmarks.learning.atari100k agent.augment_shift=0 --games six --seeds 10
 python -m benchmarks.learning.atari100k --seeds ""       # only prints what the file has
 
 A run that the file already has is skipped, and one that was stopped is resumed.
@@ -30,10 +30,12 @@ from jaxrl.reports.references import ATARI_100K, PUBLISHED, Terms, read_referenc
 from jaxrl.reports.results import Result
 
 SCORES = Path(__file__).with_name("atari100k.csv")
-TUNING = [
+# Three games with dense rewards, and three that need a long horizon.
+SIX = [
     f"{game}-v5"
-    for game in ("Asterix", "Boxing", "Breakout", "Freeway", "Gopher", "Pong", "Qbert", "Seaquest")
+    for game in ("Breakout", "KungFuMaster", "Qbert", "Frostbite", "Kangaroo", "RoadRunner")
 ]
+BESIDE = ("DrQ(eps)", "SPR", "BBF (2 updates a step)")
 
 
 def config_of(changes: list[str]) -> jaxrl.Config:
@@ -96,23 +98,43 @@ def means_of_games(chosen: list[dict[str, str]]) -> list[dict[str, str]]:
     return [{"game": game, "seed": "0", "score": str(np.mean(x))} for game, x in scores.items()]
 
 
+def print_table(header: list[str], lines: list[list[object]]) -> None:
+    for cells in header, ["---"] * len(header), *lines:
+        print("|", " | ".join(map(str, cells)), "|")
+    print()
+
+
+def print_games(analysis: Analysis) -> None:
+    [own], published = analysis.labels, {x.name: x.games for x in analysis.published}
+    lines: list[list[object]] = []
+    for game, entry in own.games.items():
+        theirs = (published.get(name, {}).get(game) for name in BESIDE)
+        scores = [
+            "; ".join(f"{score:,.{int(abs(score) < 100)}f}" for score in x.scores) if x else ""
+            for x in (entry, *theirs)
+        ]
+        lines.append([game.removesuffix("-v5"), *scores])
+    print_table(["Game", own.name, *BESIDE], lines)
+
+
 def report(changes: list[str], figure: Path | None) -> None:
     """Seeds from 10 up are for tuning. A published row is of each game's mean over its runs."""
     config, recipe = config_of(changes), recipe_of(changes)
     own = [row for row in rows(SCORES) if row["recipe"] == recipe]
     reported = [row for row in own if int(row["seed"]) < 10]
-    print("| Agent | Games | Runs | Interquartile mean | Median |", "| --- " * 5 + "|", sep="\n")
-    for label, chosen in {
-        config.label: reported,
-        "Its untuned games": [row for row in reported if row["game"] not in TUNING],
-        "Its tuning seeds": [row for row in own if row not in reported],
-    }.items():
-        runs = analysis_of(label, chosen, config).aggregates
-        means = analysis_of(f"{label}, by games' means", means_of_games(chosen), config).aggregates
-        for agent, results in [*(each for each in runs if not each[0].published), *means]:
+    tuning = [row for row in own if row not in reported]
+    for label, chosen in (config.label, reported), ("Its tuning seeds", tuning):
+        if not chosen:
+            continue
+        runs = analysis_of(label, chosen, config)
+        means = analysis_of(f"{label}, by games' means", means_of_games(chosen), config)
+        lines: list[list[object]] = []
+        for agent, results in [*runs.aggregates[:1], *means.aggregates]:
             count = "" if agent.published else len(chosen)
             scores = (shown(results[name], 2) for name in ("interquartile mean", "median"))
-            print(f"| {agent.name} | {len(agent.games)} | {count} | {' | '.join(scores)} |")
+            lines.append([agent.name, len(agent.games), count, *scores])
+        print_games(runs)
+        print_table(["Agent", "Games", "Runs", "Interquartile mean", "Median"], lines)
     if figure:
         figures.aggregates(analysis_of(config.label, reported, config)).savefig(figure, dpi=150)
 
@@ -123,12 +145,12 @@ def main() -> None:
     )
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--preset", default="quick/atari100k")
-    parser.add_argument("--games", default="all", help="all, tuning, or a list such as Pong-v5")
+    parser.add_argument("--games", default="all", help="all, six, or a list such as Pong-v5")
     parser.add_argument("--seeds", default="0,1")
     parser.add_argument("--out", type=Path, default=Path("runs/100k"))
     parser.add_argument("--figure", type=Path, help="where to draw the aggregates")
     options = parser.parse_args()
-    games = {"all": ATARI_100K, "tuning": TUNING}.get(options.games) or options.games.split(",")
+    games = {"all": ATARI_100K, "six": SIX}.get(options.games) or options.games.split(",")
     changes = [options.preset, *options.changes]
     train(changes, games, [x for x in options.seeds.split(",") if x], options.out)
     report(changes, options.figure)

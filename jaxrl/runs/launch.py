@@ -8,8 +8,9 @@ import contextlib
 import os
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.config import override
@@ -106,15 +107,16 @@ def _launch(
 ) -> list[RunFolder]:
     started = time.monotonic()
     _check_settings(members, request)
-    for group, seen in [(x, _summaries(x)) for x in _open(members, request)]:
+    seen = _summaries(members)  # Before the checks, so that no later write can go unnoticed.
+    for group in _open(members, request):
         replicas = _build(group, request, devices)
         with held_signals() as stop, contextlib.ExitStack() as locks:
             for folder, _ in group.values() if hosts.leads() else []:
                 locks.enter_context(locked(folder.path))
             hosts.wait()
             # Another process may have been here meanwhile.
-            untouched = not hosts.largest(_summaries(group) != seen)[0]
-            if untouched or _open(list(group.values()), request):
+            touched = any(x != seen[path] for path, x in _summaries(group.values()).items())
+            if not hosts.largest(touched)[0] or _open(list(group.values()), request):
                 _train(group, request, replicas, stop, started, listeners)
         started = time.monotonic()
     for folder, _ in members if hosts.leads() else []:
@@ -149,8 +151,8 @@ def _open(members: list[Member], request: Request) -> list[Members]:
     return list(groups.values())
 
 
-def _summaries(group: Members) -> list[Any]:
-    return [(folder.holds_run(), folder.summary()) for folder, _ in group.values()]
+def _summaries(members: Iterable[Member]) -> dict[Path, Any]:
+    return {folder.path: (folder.holds_run(), folder.summary()) for folder, _ in members}
 
 
 def _build(group: Members, request: Request, devices: int | None) -> Replicas:

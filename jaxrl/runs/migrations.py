@@ -65,6 +65,12 @@ def manifest(content: Stored) -> Stored:
     return content | {"notes": notes, "evaluated": bool(evaluated)}
 
 
+def unmerged_files(arrays: Path) -> list[Path]:
+    """At a path like a glob pattern, format 1 left a folder's database in a subfolder."""
+    merged = (arrays / "manifest.ocdbt").exists()
+    return [] if merged else list((arrays / "ocdbt.process_0").iterdir())
+
+
 def mark(summary: Stored, table: str, folder: Path, notes: Callable[[int], Stored]) -> Mark | None:
     """Where a table of episodes ends, for a summary that may not say. `notes` are by step."""
     if stored := summary.get(f"{Path(table).stem}_mark"):

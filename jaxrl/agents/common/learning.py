@@ -65,8 +65,7 @@ class Learning:
 
     def _fresh(self, state: LearnerState, key: Key) -> LearnerState:
         params = self.network.redraw(state.params, key)
-        copies = state.target and params, state.average and params
-        return LearnerState(params, self.optimizer.init(params), state.loss_state, *copies)
+        return state.starting_from(params)._replace(optimizer=self.optimizer.init(params))
 
     def _terms(self, state: LearnerState, params: Tree, minibatch: Minibatch) -> Metrics:
         """A mean that the loss took itself would weigh the batch wrongly."""

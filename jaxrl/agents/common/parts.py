@@ -37,6 +37,11 @@ class LearnerState(NamedTuple):
     target: Tree = None  # The slow copy, where there is one.
     average: Tree = None  # With `agent.average_decay`.
 
+    def starting_from(self, params: Tree) -> "LearnerState":
+        """With these weights, in each copy that it has."""
+        copies = {"target": self.target and params, "average": self.average and params}
+        return self._replace(params=params, **copies)
+
 
 Loss = Callable[[Learner, Any], Metrics]
 Transform = Callable[[Any, Key], Any]

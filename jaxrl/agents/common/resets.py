@@ -71,8 +71,7 @@ def shrink_and_perturb(numbers: Sequence[int], keep: Scalar) -> AfterStep:
         def reset(state: LearnerState) -> LearnerState:
             new = fresh()
             params = new.params | {"params": blend(state.params["params"], new.params["params"])}
-            copies = {"target": new.target and params, "average": new.average and params}
-            return new._replace(params=params, **copies)
+            return new.starting_from(params)
 
         return seldom((number == np.array(numbers, np.uint32)).any(), reset, state)
 

@@ -154,14 +154,17 @@ class SavedPolicy(Stored):
 
     def config(self, **factories: Factory | None) -> Config:
         config = super().config(**factories)
-        if len(config.seeds) > MAX_REPLICAS:
-            raise InputError(f"{self.path}: a saved policy may have {MAX_REPLICAS:,} seeds")
+        self._check_seeds(config)
         named = list(outside(config))
         for part in map(load_config, self.files_folder.glob("*.toml")):
             named += [key for key in part.outside_keys() if part.flat()[key]]
         if named:
             raise InputError(f"{self.path}: {named[0]} names something outside the saved policy")
         return config
+
+    def _check_seeds(self, config: Config) -> None:
+        if len(config.seeds) > MAX_REPLICAS:
+            raise InputError(f"{self.path}: a saved policy may have {MAX_REPLICAS:,} seeds")
 
     def arrays(self) -> Arrays:
         """Orbax's own records could send it to other files, so the numbers are read directly."""
@@ -179,8 +182,7 @@ class SavedPolicy(Stored):
         if not all(jnp.isfinite(x).all() for x in arrays.values()):
             raise RunError("a weight is not finite, so the policy was not saved")
         check_size(sum(x.nbytes for x in arrays.values()), "the policy")
-        if len(config.seeds) > MAX_REPLICAS:
-            raise InputError(f"a saved policy may have {MAX_REPLICAS:,} seeds")
+        self._check_seeds(config)
         content = {
             "format": FORMAT,
             "step": step,

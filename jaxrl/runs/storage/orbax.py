@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.runs import migrations
 from jaxrl.runs.storage.arrays import Arrays
 
 
@@ -70,11 +71,14 @@ def chunk_file(name: str, axes: int) -> str:
 
 
 def load_arrays(path: Path) -> Arrays:
-    # Saved at a path like a pattern, the process's own database was never merged into the whole.
-    merged = (path / "manifest.ocdbt").exists()
-    if merged and _is_plain(path):
-        return {key: np.asarray(array) for key, array in _checkpointer().restore(path).items()}
+    unmerged = migrations.unmerged_files(path)
+    if _is_plain(path) and not unmerged:
+        return _restore(path)
     with _plain_folder() as folder:
-        for entry in [*path.iterdir(), *([] if merged else (path / "ocdbt.process_0").iterdir())]:
+        for entry in [*path.iterdir(), *unmerged]:
             (folder / entry.name).symlink_to(entry)
-        return {key: np.asarray(array) for key, array in _checkpointer().restore(folder).items()}
+        return _restore(folder)
+
+
+def _restore(path: Path) -> Arrays:
+    return {key: np.asarray(array) for key, array in _checkpointer().restore(path).items()}
