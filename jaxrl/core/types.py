@@ -141,7 +141,8 @@ class Explore(enum.IntEnum):
 class Agent(NamedTuple):
     """A learning algorithm as pure functions of a state, whose `params` field is its weights.
 
-    `explore` is 2 in training, 1 in evaluation and 0 for greedy play.
+    `explore` is 2 in training, 1 in evaluation and 0 for greedy play. An evaluation gives no
+    score if `act`'s extras hold a NaN, or where they have no floats, if `predict`'s outputs do.
     """
 
     init: Callable[[Key], Tree]

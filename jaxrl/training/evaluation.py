@@ -182,12 +182,15 @@ class Series:
         return jnp.where(unscored[:, None], jnp.nan, scores.score)[self._kept]
 
 
+def _floats(tree: Tree) -> list[jax.Array]:
+    return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+
+
 def _any(test: Callable[[jax.Array], jax.Array], tree: Tree, games: jax.Array) -> jax.Array:
     """Whether it holds for any float of each of those games. Leaves lead with the games' rows."""
-    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
     found = [
         test(x).reshape(len(games), -1).any(1)
-        for x in floats
+        for x in _floats(tree)
         if x.shape and not len(x) % len(games)
     ]
     return games & jnp.stack([jnp.zeros_like(games), *found]).any(0)
@@ -195,10 +198,10 @@ def _any(test: Callable[[jax.Array], jax.Array], tree: Tree, games: jax.Array) -
 
 def act_with(
     agent: Agent, weights: Tree, memory: Tree, timestep: TimeStep, key: Key, greedy: bool
-) -> tuple[jax.Array, Tree]:
-    """`Policy.act` as a function of a policy's `weights`."""
+) -> tuple[jax.Array, Tree, Tree]:
+    """`Agent.act` as a function of a policy's `weights`."""
     (params, step), explore = weights, Explore.GREEDY if greedy else Explore.EVALUATION
-    return agent.act(params, memory, timestep, key, step, explore)[:2]
+    return agent.act(params, memory, timestep, key, step, explore)
 
 
 class Evaluator(Series):
@@ -208,8 +211,10 @@ class Evaluator(Series):
         self, config: Config, agent: Agent, episodes: int, greedy: bool = False, shown: bool = False
     ) -> None:
         def act(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> Tree:
-            outputs = agent.predict(weights[0], memory, timestep) if agent.predict else None
-            return *act_with(agent, weights, memory, timestep, key, greedy), outputs
+            action, after, outputs = act_with(agent, weights, memory, timestep, key, greedy)
+            if agent.predict and not _floats(outputs):  # On a CPU it costs a second pass.
+                outputs = agent.predict(weights[0], memory, timestep)
+            return action, after, outputs
 
         def make_env(games: int) -> Env:
             settings = config.env.for_evaluation()

@@ -1,12 +1,14 @@
-"""Evaluation spends no emulation on games that have given their share of episodes."""
+"""Evaluation spends nothing on games that have given their share, or on a second forward pass."""
 
 import jax
+import numpy as np
 import pytest
 from helpers import cli
 
 import jaxrl
 from jaxrl.envs.host.emulators import Emulators
-from jaxrl.training.evaluation import Series
+from jaxrl.training.evaluation import Evaluator, Series
+from jaxrl.training.loop import Loop
 
 
 @pytest.fixture
@@ -47,3 +49,14 @@ def test_they_rest_in_a_runs_evaluation_and_in_the_commands(emulated, tmp_path):
     emulated.clear()
     assert cli("eval", tmp_path, "--episodes", 8)[0] == 0
     assert emulated[-1] < emulated[0]
+
+
+@pytest.mark.parametrize("preset", ["ppo/cartpole", "dqn/cartpole", "pqn/cartpole"])
+def test_one_pass_both_acts_and_finds_a_nan(preset):
+    config = jaxrl.load_config(preset, {"env.backend": "jax"})
+    agent = Loop(config).agent
+    state = jax.eval_shape(agent.init, jax.random.key(0))
+    params = jax.tree.map(lambda x: np.full(x.shape, np.nan, x.dtype), agent.policy(state))
+    evaluator = Evaluator(config, agent._replace(predict=pytest.fail), episodes=1)
+    with pytest.raises(ValueError, match="not finite"):
+        evaluator.play((params, np.int32(0)), jax.random.key(0))

@@ -167,7 +167,10 @@ def _algorithm(settings: ValueSettings, learning: Learning, explorer: Explorer) 
             params = params if settings.noisy_evaluation else without_noise(params)
         drawn = noise_key if explore else None
         outputs, after = apply_to_timestep(network, params, memory, timestep, drawn)
-        action, after = explorer.choose(parts.q_values(outputs), after, action_key, step, explore)
+        q = parts.q_values(outputs)
+        action, after = explorer.choose(q, after, action_key, step, explore)
+        if explore != Explore.TRAINING:  # An evaluation refuses values that are NaN.
+            return action, after, Kept({}, q)
         kept = Kept(memory, parts.extras(outputs) if parts.extras else None)
         return action, after, kept if parts.sequence_length and jax.tree.leaves(kept) else None
 

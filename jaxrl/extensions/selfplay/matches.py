@@ -51,7 +51,7 @@ def trained_player(
 
     def steer(weights: Tree, memory: Tree, timestep: TimeStep, key: Key) -> tuple[jax.Array, Tree]:
         seen = timestep._replace(obs=jax.vmap(settings.view)(timestep.obs))
-        action, memory = act_with(agent, weights, memory, seen, key, greedy)
+        action, memory, _ = act_with(agent, weights, memory, seen, key, greedy)
         return settings.control(action), memory
 
     return Player(weights, agent.init_memory, steer)

@@ -46,7 +46,7 @@ class Policy:
     ) -> tuple[jax.Array, Tree]:
         """The actions and the next memory. Unless greedy, as the agent's paper evaluates."""
         _check_bytes(timestep.obs, self._observation_spec)
-        return act_with(self.agent, self.weights, memory, timestep, key, greedy)
+        return act_with(self.agent, self.weights, memory, timestep, key, greedy)[:2]
 
     def predict(self, observations: Tree, memory: Tree = None) -> dict[str, Any]:
         """The greedy "action" for each of a batch of observations, and what the network computed.
@@ -94,7 +94,7 @@ class Policy:
             obs = jax.tree.map(lambda spec, x: x.astype(spec.dtype), self._observation_spec, obs)
             no = jnp.zeros(len(jax.tree.leaves(obs)[0]), bool)
             timestep = TimeStep(obs, jnp.float32(no), jnp.float32(~no), no, no, {})
-            action, after = act_with(
+            action, after, _ = act_with(
                 self.agent, weights, memory, timestep, jax.random.key(0), greedy=True
             )
             outputs = self.agent.predict(weights[0], memory, timestep) if self.agent.predict else {}
