@@ -13,6 +13,7 @@ import os
 import queue
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 from pathlib import Path
@@ -99,7 +100,8 @@ def means_of_games(chosen: list[dict[str, str]]) -> list[dict[str, str]]:
 
 
 def print_table(header: list[str], lines: list[list[object]]) -> None:
-    for cells in header, ["---"] * len(header), *lines:
+    table: list[Sequence[object]] = [header, ["---"] * len(header), *lines]
+    for cells in table:
         print("|", " | ".join(map(str, cells)), "|")
     print()
 
