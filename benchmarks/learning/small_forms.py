@@ -2,7 +2,7 @@
 
 python -m benchmarks.learning.small_forms [PRESET...] --seed 1
 
-Random play scores -20.7. These agents stay there if they explore for as few steps as quick/pong.
+Random play scores -20.7. These agents explore for longer than quick/pong does.
 """
 
 import argparse

@@ -4,7 +4,7 @@ XLA's gradients of `lax.conv` are far slower than a matmul of the same size: ins
 CPU, and with deterministic kernels on a GPU.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product, starmap
 from typing import Literal
@@ -101,20 +101,15 @@ def _tile_forward(
     return unfused(overlapped, y), (x, tiles, kernel)
 
 
-def _tile_backward(
-    stride: int, saved: tuple[jax.Array, ...], dy: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, tiles, kernel = saved
-    span, dy = len(kernel) // stride, dy.astype(x.dtype)
+def _tile_kernel_gradient(tiles: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:
+    span = size // stride
     # With the tiles along the last axis, each of the kernel's sees the same row, shifted.
-    shifts = [i * (x.shape[2] // stride) + j for i, j in product(range(span), repeat=2)]
+    shifts = [i * (dy.shape[2] + span - 1) + j for i, j in product(range(span), repeat=2)]
     most, row = shifts[-1], _padded(dy, [(0, span - 1)] * 2).reshape(len(tiles), -1)
     row = unfused(lambda x: jnp.pad(x.T, [(0, 0), (most, 0)]), row)
     shifted = jnp.concatenate([row[:, most - shift :][:, : len(tiles)] for shift in shifts])
     dkernel = lax.optimization_barrier(_product(shifted, tiles))
-    dkernel = dkernel.reshape(span, span, kernel.shape[-1], stride, -1).transpose(0, 3, 1, 4, 2)
-    dx = _input_gradient(x, kernel, stride, dy)
-    return dx.astype(x.dtype), dkernel.reshape(kernel.shape).astype(kernel.dtype)
+    return dkernel.reshape(span, span, dy.shape[-1], stride, -1).transpose(0, 3, 1, 4, 2)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -154,13 +149,20 @@ def _forward(
     return y.reshape(*patches.shape[:3], -1), (x, patches, kernel)
 
 
-def _backward(
-    stride: int, saved: tuple[jax.Array, ...], dy: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, patches, kernel = saved
-    dy = dy.astype(x.dtype)
+def _patch_kernel_gradient(patches: jax.Array, dy: jax.Array, *_: int) -> jax.Array:
     # Twice as fast as patches.T @ dy, into which XLA would rewrite it without the barrier.
-    dkernel = lax.optimization_barrier(_product(_as_matrix(dy).T, _as_matrix(patches))).T
+    return lax.optimization_barrier(_product(_as_matrix(dy).T, _as_matrix(patches))).T
+
+
+def _backward(
+    kernel_gradient: Callable[..., jax.Array],
+    stride: int,
+    saved: tuple[jax.Array, ...],
+    dy: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    x, pieces, kernel = saved
+    dy = dy.astype(x.dtype)
+    dkernel = kernel_gradient(pieces, dy, len(kernel), stride)
     dx = _input_gradient(x, kernel, stride, dy)
     return dx.astype(x.dtype), dkernel.reshape(kernel.shape).astype(kernel.dtype)
 
@@ -196,5 +198,5 @@ def _as_matrix(x: jax.Array) -> jax.Array:
     return x.reshape(-1, x.shape[-1])
 
 
-patch_conv.defvjp(_forward, _backward)
-tile_conv.defvjp(_tile_forward, _tile_backward)
+patch_conv.defvjp(_forward, partial(_backward, _patch_kernel_gradient))
+tile_conv.defvjp(_tile_forward, partial(_backward, _tile_kernel_gradient))

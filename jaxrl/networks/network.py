@@ -206,8 +206,7 @@ def apply_to_rows(
 def apply_to_timestep(
     network: Network, params: Tree, memory: Tree, timestep: TimeStep, key: Key | None = None
 ) -> tuple[Any, Tree]:
-    obs, first = jax.tree.map(lambda x: x[None], (timestep.obs, timestep.first))
-    outputs, memory = network.apply(params, memory, obs, first, key=key)
+    outputs, memory = network.apply(params, memory, *_as_sequence(timestep), key=key)
     return jax.tree.map(lambda x: x[0], outputs), memory
 
 
@@ -215,9 +214,13 @@ def with_features(
     network: Network, params: Tree, memory: Tree, timestep: TimeStep
 ) -> tuple[Any, jax.Array]:
     """The outputs, and the features that the module sowed."""
-    obs, first = jax.tree.map(lambda x: x[None], (timestep.obs, timestep.first))
+    obs, first = _as_sequence(timestep)
     (outputs, _), sown = network.apply(params, memory, obs, first, collect="intermediates")
     return jax.tree.map(lambda x: x[0], outputs), sown["features"][0]
+
+
+def _as_sequence(timestep: TimeStep) -> tuple[Tree, jax.Array]:
+    return jax.tree.map(lambda x: x[None], (timestep.obs, timestep.first))
 
 
 def linear(name: str, size: int, gain: float = 1.0) -> nn.Module:

@@ -94,11 +94,11 @@ class Mlp(nn.Module):
     @nn.compact
     def __call__(self, obs: Tree) -> jax.Array:
         x = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)], -1)
+        dense = partial(
+            nn.Dense, dtype=self.dtype, kernel_init=orthogonal, dot_general=dense_product
+        )
         for index, size in enumerate(self.sizes):
-            x = nn.Dense(size, dtype=self.dtype, kernel_init=orthogonal, dot_general=dense_product)(
-                x
-            )
-            x = self.activation(recorded(self, f"output_{index}", x))
+            x = self.activation(recorded(self, f"output_{index}", dense(size)(x)))
         return x.astype(jnp.float32)
 
 

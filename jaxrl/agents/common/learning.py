@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxrl.agents.common.micro_batches import mean_gradient
 from jaxrl.agents.common.minibatches import Batch, Minibatch
 from jaxrl.agents.common.optimizers import Optimizer
-from jaxrl.agents.common.parts import Learner, LearnerState, Parts
+from jaxrl.agents.common.parts import Learner, LearnerState, Parts, map_copies
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Key, Metrics, Tree
 from jaxrl.networks import Network, apply_to_rows
@@ -36,10 +36,7 @@ class Learning:
 
     def observe(self, state: LearnerState, obs: Tree, valid: jax.Array) -> LearnerState:
         """Adds these rows to the statistics of the observations."""
-        copies = {name: getattr(state, name) for name in ("params", "target", "average")}
-        return state._replace(
-            **{name: x and self.network.observe(x, obs, valid) for name, x in copies.items()}
-        )
+        return map_copies(lambda x: self.network.observe(x, obs, valid), state)
 
     def gradient_step(
         self, state: LearnerState, minibatch: Minibatch, *inputs: Tree
@@ -65,7 +62,7 @@ class Learning:
 
     def _fresh(self, state: LearnerState, key: Key) -> LearnerState:
         params = self.network.redraw(state.params, key)
-        return state.starting_from(params)._replace(optimizer=self.optimizer.init(params))
+        return map_copies(lambda _: params, state)._replace(optimizer=self.optimizer.init(params))
 
     def _terms(self, state: LearnerState, params: Tree, minibatch: Minibatch) -> Metrics:
         """A mean that the loss took itself would weigh the batch wrongly."""

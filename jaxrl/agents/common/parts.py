@@ -37,10 +37,11 @@ class LearnerState(NamedTuple):
     target: Tree = None  # The slow copy, where there is one.
     average: Tree = None  # With `agent.average_decay`.
 
-    def starting_from(self, params: Tree) -> "LearnerState":
-        """With these weights, in each copy that it has."""
-        copies = {"target": self.target and params, "average": self.average and params}
-        return self._replace(params=params, **copies)
+
+def map_copies(change: Callable[[Tree], Tree], state: LearnerState) -> LearnerState:
+    """Changes each copy of the weights that the state has."""
+    copies = {name: getattr(state, name) for name in ("params", "target", "average")}
+    return state._replace(**{name: x and change(x) for name, x in copies.items()})
 
 
 Loss = Callable[[Learner, Any], Metrics]

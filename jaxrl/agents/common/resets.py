@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from jaxrl.agents.common.off_policy import ReplaySettings
 from jaxrl.agents.common.optimizers import progress
-from jaxrl.agents.common.parts import AfterStep, LearnerState, Parts
+from jaxrl.agents.common.parts import AfterStep, LearnerState, Parts, map_copies
 from jaxrl.core.fusion import seldom
 from jaxrl.core.settings import Config
 from jaxrl.core.types import Scalar, Tree
@@ -71,7 +71,7 @@ def shrink_and_perturb(numbers: Sequence[int], keep: Scalar) -> AfterStep:
         def reset(state: LearnerState) -> LearnerState:
             new = fresh()
             params = new.params | {"params": blend(state.params["params"], new.params["params"])}
-            return new.starting_from(params)
+            return map_copies(lambda _: params, new)
 
         return seldom((number == np.array(numbers, np.uint32)).any(), reset, state)
 
