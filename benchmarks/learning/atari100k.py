@@ -13,7 +13,6 @@ import os
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 from pathlib import Path
@@ -21,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxrl
-from benchmarks.common import command, rows, summary, timed
+from benchmarks.common import command, print_header, print_row, rows, summary, timed
 from jaxrl.arguments import pairs
 from jaxrl.config.changes import settings_digest
 from jaxrl.reports import figures
@@ -100,9 +99,9 @@ def means_of_games(chosen: list[dict[str, str]]) -> list[dict[str, str]]:
 
 
 def print_table(header: list[str], lines: list[list[object]]) -> None:
-    table: list[Sequence[object]] = [header, ["---"] * len(header), *lines]
-    for cells in table:
-        print("|", " | ".join(map(str, cells)), "|")
+    print_header(*header)
+    for cells in lines:
+        print_row(cells)
     print()
 
 

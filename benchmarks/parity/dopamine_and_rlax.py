@@ -3,9 +3,9 @@
 python -m benchmarks.parity.dopamine_and_rlax
 
 It needs the parity extra, and `pip install --no-deps dopamine-rl`. Dopamine's own networks, losses
-and optimiser run unchanged. The libraries that it imports for logs and games are left empty. Only
-the batch, its importance weights, the noise and the quantiles' fractions are planted. The exit
-status is 1 if a loss, gradient or weight differs by over 1e-4.
+and optimiser run. The libraries that it imports for logs and games are left empty. Only the batch,
+its importance weights, the noise, the quantiles' fractions and a ReLU with a rounded corner are
+planted. The exit status is 1 if a loss, gradient or weight differs by over 1e-4.
 """
 
 import sys
@@ -28,6 +28,7 @@ from benchmarks.parity.planting import (
     print_table,
     random_batch,
     relative,
+    rounded_relu,
 )
 from jaxrl import losses, parts
 from jaxrl.agents.common import off_policy
@@ -185,6 +186,7 @@ def formula_differences() -> dict[str, float]:
     return {name: relative(*map(jax.tree.leaves, pair)) for name, pair in found.items()}
 
 
+@mock.patch("flax.linen.relu", rounded_relu)
 def main() -> int:
     jax.config.update("jax_default_matmul_precision", "highest")
     formulas = formula_differences()

@@ -3,15 +3,23 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 import jaxrl
+from benchmarks.common import print_header, print_row
 
 STEPS, BATCH, TOLERANCE = 3, 32, 1e-4
 REPLAY = {"agent.batch_size": BATCH, "agent.learning_starts": 0, "agent.buffer_size": 100}
 REPLAY |= {"agent.rollout_length": 1, "agent.gradient_steps": 1, "lag": 0}
+SHARPNESS = 1000
 
 Arrays = list[np.ndarray]
+
+
+def rounded_relu(x: jax.Array) -> jax.Array:
+    """Both sides use it, since at a ReLU's corner the last bit of a sum decides a gradient."""
+    return jax.nn.softplus(SHARPNESS * x) / SHARPNESS
 
 
 def random_batch(env: Any) -> dict[str, np.ndarray]:
@@ -38,12 +46,10 @@ def relative(ours: Arrays, theirs: Arrays) -> float:
 
 def print_table(rows: Mapping[str, Callable[[], list[float]]]) -> bool:
     """Whether every loss, gradient and weight agrees."""
-    print(
-        "| Agent | Losses | Gradients | Weights | Change of weights |", "| --- " * 5 + "|", sep="\n"
-    )
+    print_header("Agent", "Losses", "Gradients", "Weights", "Change of the weights")
     agrees = True
     for name, differences in rows.items():
         found = differences()
-        print(f"| `{name}` | {' | '.join(f'{x:.0e}' for x in found)} |", flush=True)
+        print_row([f"`{name}`", *(f"{x:.0e}" for x in found)])
         agrees &= all(x <= TOLERANCE for x in found[:3])
     return agrees

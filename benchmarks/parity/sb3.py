@@ -2,8 +2,9 @@
 
 python -m benchmarks.parity.sb3 [AGENT...]       # needs the bench extra
 
-Each side runs its own loss, clipping, optimiser and target networks. Only the batch and the normal
-draws are planted. The exit status is 1 if a loss, gradient or weight differs by over 1e-4.
+Each side runs its own loss, clipping, optimiser and target networks. Only the batch, the normal
+draws and a ReLU with a rounded corner are planted. The exit status is 1 if a loss, gradient or
+weight differs by over 1e-4.
 """
 
 import sys
@@ -23,11 +24,13 @@ import jaxrl
 from benchmarks.parity.planting import (
     BATCH,
     REPLAY,
+    SHARPNESS,
     STEPS,
     Arrays,
     print_table,
     random_batch,
     relative,
+    rounded_relu,
 )
 from benchmarks.peers import make_model
 from jaxrl.agents.common.optimizers import Optimizer
@@ -163,6 +166,8 @@ def train_theirs(config: Any, batch: dict[str, np.ndarray], first: dict[str, Arr
             tensor.data = torch.tensor(array).reshape(tensor.shape)
     copy_targets(model)
     model._n_updates = 1  # TD3 then moves its actor at the first step, as jaxrl does.
+    if name == "td3":  # Its gradients are twice jaxrl's, which Adam ignores but for its epsilon.
+        optimizers["critics"].param_groups[0]["eps"] *= 2
     if name == "sac":
         model.actor.action_dist.epsilon = 0.0
 
@@ -209,6 +214,8 @@ def differences(name: str) -> list[float]:
     ]
 
 
+@mock.patch("flax.linen.relu", rounded_relu)
+@mock.patch("torch.nn.functional.relu", lambda x, **_: torch.nn.functional.softplus(x, SHARPNESS))
 def main() -> int:
     jax.config.update("jax_default_matmul_precision", "highest")
     return int(not print_table({x: partial(differences, x) for x in sys.argv[1:] or CASES}))

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 import jaxrl
-from benchmarks.common import alone, describe_machine
+from benchmarks.common import alone, describe_machine, print_header, print_row
 from benchmarks.speed.arithmetic import flops_per_step
 from benchmarks.speed.timing import Case, measure
 from jaxrl.runs.loading import open_loop
@@ -46,13 +46,13 @@ def _early_updates(preset: str, settings: dict[str, Any]) -> int:
 
 def main() -> None:
     print(alone(describe_machine))
-    print("| Preset | Steps a second | GFLOP a step |", "| --- " * 3 + "|", sep="\n")
+    print_header("Preset", "Steps a second", "GFLOP a step")
     for preset in sys.argv[1:] or CASES:
         updates, settings, smaller = CASES[preset]
         warm_up = _early_updates(preset, settings | smaller) + 1
         rate = speed(preset, updates, settings | smaller, warm_up)["steps_per_second"]
         arithmetic = flops_per_step(jaxrl.load_config(preset, settings | smaller)) / 1e9
-        print(f"| `{preset}` | {rate:,.3g} | {arithmetic:,.3g} |", flush=True)
+        print_row([f"`{preset}`", *(f"{float(f'{x:.3g}'):,g}" for x in (rate, arithmetic))])
 
 
 if __name__ == "__main__":
